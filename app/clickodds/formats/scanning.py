@@ -1,0 +1,117 @@
+"""What the text readers share: cutting a stream at line ends, and finding delimiters quickly."""
+
+import codecs
+from collections.abc import Callable, Iterator
+from typing import IO, Any
+
+import numpy as np
+
+from clickodds.errors import InvalidInput, Malformed, TooLarge
+from clickodds.features.batch import PADDING, START, Batch, allocate, lay_out
+from clickodds.features.encoder import Encoder
+from clickodds.kernels import U64, Array, entry, inline
+from clickodds.kernels.intrinsics import BLOCK, count_bits, lowest_bit, marks
+
+CHUNK_BYTES = 2**18  # A chunk and its batch fit in a core's cache.
+NEWLINE, RETURN, SPACE, TAB, COLON = b"\n\r \t:"
+
+Window = tuple[int, U64]  # Where a block of text starts, and a bit for each delimiter in it.
+NO_WINDOW = (-BLOCK, np.uint64(0))
+
+
+@inline
+def seek(text: Array, window: Window, at: int, characters: Any) -> tuple[Window, int]:
+    """The first of some characters from `at` on. One must follow."""
+    start, bits = window
+    ahead = bits >> np.uint64(at - start) if at - start < BLOCK else np.uint64(0)
+    while not ahead:
+        start = at = max(at, start + BLOCK)
+        ahead = bits = marks(text, at, characters)
+    return (start, bits), at + lowest_bit(ahead)
+
+
+@entry
+def count(text: Array, characters: tuple[int, int, int]) -> int:
+    """How many bytes of a batch's text are among three characters."""
+    total, end = 0, len(text) - len(PADDING)
+    for at in range(START, end, BLOCK):
+        total += count_bits(marks(text, at, characters) << np.uint64(max(at + BLOCK - end, 0)))
+    return total
+
+
+def check_utf8(text: bytes) -> None:
+    if not text.isascii():
+        try:
+            text.decode()
+        except UnicodeDecodeError as error:
+            cause = f"byte 0x{text[error.start]:02x} is not UTF-8; save the text as UTF-8"
+            raise Malformed(cause, **place_of(text, error.start)) from None
+
+
+def place_of(text: bytes, at: int) -> dict[str, int]:
+    before = (text[:at] + b"|").splitlines()
+    return {"line": len(before), "column": len(before[-1].decode(errors="replace"))}
+
+
+def read_lines(
+    stream: IO[bytes], longest: int, read_chunk: Callable[[bytes], Iterator[Batch]]
+) -> Iterator[Batch]:
+    """Read a stream in chunks of whole lines, and count an error's line from the stream's start."""
+    lines = 0
+    chunk = stream.read(CHUNK_BYTES).removeprefix(codecs.BOM_UTF8)
+    while chunk:
+        rest = stream.readline(longest + 1)
+        chunk += rest
+        try:
+            if len(rest) > longest:
+                cause = f"the line is longer than {longest} bytes (max_body_bytes)"
+                raise TooLarge(cause, line=chunk.count(b"\n", 0, -1) + 1)
+            check_utf8(chunk)
+            yield from read_chunk(chunk)
+        except InvalidInput as error:
+            error.place["line"] = lines + int(error.place.get("line", 1))
+            raise
+        lines += _count_lines(np.frombuffer(chunk, np.uint8))
+        chunk = stream.read(CHUNK_BYTES)
+
+
+@entry
+def _count_lines(chunk: Array) -> int:
+    whole = len(chunk) - len(chunk) % BLOCK
+    lines = 0
+    for at in range(0, whole, BLOCK):
+        lines += count_bits(marks(chunk, at, (NEWLINE,)))
+    for character in chunk[whole:]:
+        lines += character == NEWLINE
+    return lines
+
+
+def read_scanned(
+    stream: IO[bytes], scan: Callable[[Batch, bool], int], encoder: Encoder, labelled: bool
+) -> Iterator[Batch]:
+    """Read a format whose kernel `scan` finds one event a line, and one cell a word at most."""
+
+    def read_chunk(chunk: bytes) -> Iterator[Batch]:
+        text = lay_out([chunk])
+        events = count(text, (NEWLINE, RETURN, RETURN)) + 1
+        batch = allocate(text, events, count(text, (SPACE, TAB, ord("|"))) + 1)
+        try:
+            if code := scan(batch, labelled):
+                raise encoder.refusal(batch, code)
+            yield from encoder.encode(batch, labelled)
+        except InvalidInput as error:
+            head = batch.head[0]
+            at = head["fault_at"] or batch.events[head["fault_event"]]["at"]
+            raise error.at(**place_of(chunk, int(at) - START)) from None
+
+    return read_lines(stream, encoder.limits.max_body_bytes, read_chunk)
+
+
+@inline
+def is_blank(character: int) -> bool:
+    return character == SPACE or character == TAB
+
+
+@inline
+def is_line_end(character: int) -> bool:
+    return character == NEWLINE or character == RETURN

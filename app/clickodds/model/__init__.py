@@ -1,0 +1,1 @@
+"""The weight table, the update rules, metrics, and the files that a model is saved as."""

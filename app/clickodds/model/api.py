@@ -1,0 +1,162 @@
+"""`Model`: the learner in your own process."""
+
+import io
+import os
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, Self
+
+import msgspec
+
+from clickodds import formats
+from clickodds.errors import InvalidInput
+from clickodds.events import Event, Features, check_features, to_json
+from clickodds.features.batch import Batch, allocate, lay_out
+from clickodds.formats import json_walk
+from clickodds.model import files, passes, ranking
+from clickodds.model.exports import Selection, Weights
+from clickodds.model.learner import Learner
+from clickodds.settings import Limits, Resolved, validated
+
+WORKSPACE_BYTES = 2**14
+NUMBERS = (int, float, bool)
+
+
+class Model:
+    """A click model with the server's settings, events and snapshots. Threads may share it.
+
+    >>> model = Model()
+    >>> model.learn({"ad": "a17"}, label=1)
+    0.5
+    >>> model.predict({"ad": "a17"}) > 0.5
+    True
+    """
+
+    def __init__(self, **settings: Any) -> None:
+        self._adopt(Learner(validated(Resolved, settings)))
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Self:
+        """Read a snapshot or a text model."""
+        model = cls.__new__(cls)
+        try:
+            model._adopt(files.load(Path(path)))
+        except InvalidInput as error:
+            raise error.at(file=str(path)) from None
+        return model
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a snapshot, atomically."""
+        with self._lock:
+            files.save(self._learner, Path(path))
+
+    def learn(
+        self,
+        features: Features,
+        label: float,
+        *,
+        context: Features | None = None,
+        weight: float = 1.0,
+    ) -> float:
+        """Learn one event; return the probability that it had beforehand."""
+        check_features(features)
+        with self._lock:
+            batch, numeric = self._workspace, type(label) in NUMBERS and type(weight) in NUMBERS
+            if not (numeric and self._fill(context, features, label, weight, True)):
+                event = {"label": label, "weight": weight, "context": context, "features": features}
+                batch = self._read_one(event, True)
+            return self._learner.learn(batch)
+
+    def predict(self, features: Features, *, context: Features | None = None) -> float:
+        """The probability of a click."""
+        check_features(features)
+        with self._lock:
+            batch = self._workspace
+            if not self._fill(context, features, 0.0, 1.0, False):
+                batch = self._read_one({"context": context, "features": features}, False)
+            return passes.score(self._learner.arrays, batch)
+
+    def learn_many(self, events: Iterable[Event]) -> dict[str, Any]:
+        """Learn whole events in order, all or none. The result is that of `POST /learn`."""
+        batches = formats.checked(self._reader(events, True))
+        with self._lock:
+            learned, log_loss = self._learner.learn_all(batches)
+            return {"learned": learned, "events": self.events, "log_loss": log_loss}
+
+    def predict_many(self, events: Iterable[Event]) -> list[float]:
+        """The probabilities of whole events. Labels are ignored."""
+        probabilities: list[float] = self._learner.probabilities(
+            self._reader(events, False)()
+        ).tolist()
+        return probabilities
+
+    def rank(
+        self,
+        candidates: Iterable[Mapping[str, Any]],
+        *,
+        context: Features | None = None,
+        top: int | None = None,
+        explore: float = 0.0,
+    ) -> list[dict[str, Any]]:
+        """Order `{"id", "features"}` candidates, as `POST /rank` does."""
+        body = {"candidates": list(candidates), "context": context, "top": top, "explore": explore}
+        ranked = ranking.rank(self._learner, self._encoder, ranking.decode_request(to_json(body)))
+        return [msgspec.structs.asdict(slot) for slot in ranked.slots]
+
+    @property
+    def weights(self) -> Mapping[str, float]:
+        """The weights by printed name, read-only."""
+        return Weights(self._learner)
+
+    @property
+    def bias(self) -> float:
+        return Selection(self._learner).bias
+
+    @property
+    def events(self) -> int:
+        """How many events it has learned."""
+        return self._learner.events
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return self._learner.settings.model_dump()
+
+    @property
+    def metrics(self) -> dict[str, dict[str, float | None]]:
+        """`lifetime` and `recent` quality, each event scored before it was learned."""
+        return self._learner.metrics.summary()
+
+    def _adopt(self, learner: Learner) -> None:
+        self._learner, self._encoder = learner, learner.encoder(Limits())
+        self._lock = threading.Lock()
+        self._max_nesting = self._encoder.limits.max_nesting
+        self._workspace = allocate(lay_out([bytes(WORKSPACE_BYTES)]), 1, WORKSPACE_BYTES // 2)
+
+    def _fill(
+        self,
+        context: Features | None,
+        features: Features,
+        label: float,
+        weight: float,
+        labelled: bool,
+    ) -> bool:
+        """Put an event in the workspace. If it is large or wrong, the general reader takes over."""
+        values, batch = to_json((context, features)), self._workspace
+        return (
+            len(values) <= WORKSPACE_BYTES
+            and not json_walk.refill(batch, values, label, weight, self._max_nesting)
+            and not self._encoder.fill(batch, labelled)
+        )
+
+    def _read_one(self, event: Event, labelled: bool) -> Batch:
+        try:
+            (batch,) = self._reader([event], labelled)()
+        except InvalidInput as error:
+            error.place.pop("event", None)
+            raise
+        return batch
+
+    def _reader(self, events: Iterable[Event], labelled: bool) -> Callable[[], Iterator[Batch]]:
+        body = to_json([events] if isinstance(events, Mapping) else list(events))
+        return lambda: formats.read(io.BytesIO(body), formats.Format(), self._encoder, labelled)

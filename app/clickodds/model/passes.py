@@ -1,0 +1,168 @@
+"""The kernels that go over a batch: to score it, to explain it and to learn it."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from clickodds.features.batch import Batch
+from clickodds.kernels import Array, Quad, Record, entry, helper, inline, signed
+from clickodds.kernels.intrinsics import lane, load, quad
+from clickodds.model import auto, plain
+from clickodds.model.fields import Fields, fade, field_of
+from clickodds.model.metrics import Metrics, count_event
+from clickodds.model.state import clip, sigmoid
+from clickodds.model.table import BIAS, MAX_HITS, Table, find, insert, look_ahead, name_room, probe
+
+DONE = -1
+
+# The first two say what an event needs that the table has no room for.
+OUTCOME = np.dtype([("rows", "i8"), ("name_bytes", "i8"), ("loss", "f8"), ("weight", "f8")])
+
+
+class Arrays(NamedTuple):
+    """Everything that the kernels read and write. Three of the arrays hold one record each."""
+
+    table: Table
+    metrics: Metrics
+    progress: Array
+    recipe: Array
+    active: Array
+    outcome: Array
+
+
+@inline
+def _terms(event: Record) -> range:
+    return range(signed(event.term_first), signed(event.term_stop))
+
+
+@inline
+def _last_term(batch: Batch) -> int:
+    head = batch.head[0]
+    return signed(batch.events[head.stop - 1].term_stop) - 1 if head.stop > head.first else 0
+
+
+@inline
+def _share(row: Record, value: float, is_plain: bool) -> Quad:
+    """What a feature adds to each lane's margin. The rule plain has one lane."""
+    if is_plain:
+        return quad(row.weight * value, 0.0, 0.0, 0.0)
+    return load(row.lanes) * auto.scaled(row, value)
+
+
+@helper
+def _score(model: Arrays, batch: Batch, event: Record, last: int) -> Quad:
+    """Give an event its margin and probability; return the lanes' margins."""
+    table, is_plain = model.table, model.recipe[0].plain
+    z = _share(table.rows[BIAS], 1.0, is_plain)
+    for at in _terms(event):
+        look_ahead(table, batch.terms, at, last)
+        term = batch.terms[np.uint64(at)]
+        row = find(table, term.key)
+        if row != BIAS:
+            z = z + _share(table.rows[row], term.value, is_plain)
+    blend = load(model.progress[0].blend)
+    event.margin = lane(z, 0) if is_plain else auto.dot(blend, auto.clipped(z))
+    event.probability = sigmoid(event.margin)
+    return z
+
+
+@entry
+def score(model: Arrays, batch: Batch) -> float:
+    """Score the batch's events; return the last one's probability."""
+    head, last, probability = batch.head[0], _last_term(batch), np.nan
+    for event in batch.events[head.first : head.stop]:
+        _score(model, batch, event, last)
+        probability = event.probability
+    return probability
+
+
+@inline
+def _kept(margin: float) -> float:
+    return clip(margin) / margin if margin else 1.0
+
+
+@entry
+def explain(model: Arrays, batch: Batch, rows: Array, shares: Array, biases: Array) -> None:
+    """Score, and give each term its row and its share of the margin."""
+    head, last, is_plain = batch.head[0], _last_term(batch), model.recipe[0].plain
+    for number, event in enumerate(batch.events[head.first : head.stop]):
+        z = _score(model, batch, event, last)
+        kept = quad(_kept(lane(z, 0)), _kept(lane(z, 1)), _kept(lane(z, 2)), _kept(lane(z, 3)))
+        blend = quad(1.0, 0.0, 0.0, 0.0) if is_plain else load(model.progress[0].blend) * kept
+        biases[number] = auto.dot(blend, _share(model.table.rows[BIAS], 1.0, is_plain))
+        for at in _terms(event):
+            rows[at] = row = find(model.table, batch.terms[at].key)
+            share = _share(model.table.rows[row], batch.terms[at].value, is_plain)
+            shares[at] = 0.0 if row == BIAS else auto.dot(blend, share)
+
+
+@entry
+def count_unknown(table: Table, batch: Batch, fields: Fields) -> None:
+    """Tally in `fields` how many of the batch's values the table does not know."""
+    for term in batch.terms[: _last_term(batch) + 1]:
+        if term.finest:
+            stats = fields.stats[field_of(fields, batch, term)]
+            stats.seen += 1
+            stats.unknown += find(table, term.key) == BIAS
+
+
+@inline
+def _has_room(model: Arrays, batch: Batch, event: Record) -> bool:
+    table, recipe, outcome = model.table, model.recipe[0], model.outcome[0]
+    size = table.counts[0].rows
+    free, used = min(len(table.rows), recipe.max_rows) - size, table.ends[size - 1]
+    outcome.rows, outcome.name_bytes = len(_terms(event)), name_room(event)
+    if outcome.rows > free:
+        for at in _terms(event):
+            outcome.rows -= find(table, batch.terms[at].key) != BIAS
+    return bool(
+        outcome.rows <= free
+        and used <= min(len(table.names) - outcome.name_bytes, recipe.max_name_bytes)
+        and len(_terms(event)) < len(model.active)
+    )
+
+
+@inline
+def _activate(model: Arrays, batch: Batch, event: Record, last: int, active: Array) -> None:
+    """Find or add the rows of an event's terms."""
+    table, terms = model.table, batch.terms
+    active[0].row, active[0].value = BIAS, 1.0
+    for number, at in enumerate(_terms(event)):
+        look_ahead(table, terms, at, last)
+        term, feature = terms[np.uint64(at)], active[np.uint64(number + 1)]
+        row, slot = probe(table, term.key)
+        if row == BIAS:
+            row = insert(table, slot, batch, term)
+            table.rows[row].weight = model.recipe[0].initial
+        usage = table.usage[row]
+        usage.hits += usage.hits < MAX_HITS
+        table.fields.stats[usage.field].seen += term.finest
+        feature.row, feature.value = row, term.value
+
+
+@entry
+def learn(model: Arrays, batch: Batch, skip: int) -> tuple[int, float]:
+    """Learn the events after the first `skip`.
+
+    Returns DONE and the last event's probability, or the number of the first that needs room.
+    """
+    head, last = batch.head[0], _last_term(batch)
+    progress, recipe, outcome = model.progress[0], model.recipe[0], model.outcome[0]
+    for index in range(head.first + skip, head.stop):
+        event = batch.events[index]
+        if event.weight == 0:
+            _score(model, batch, event, last)
+        elif _has_room(model, batch, event):
+            active = model.active[: len(_terms(event)) + 1]
+            _activate(model, batch, event, last, active)
+            if recipe.plain:
+                plain.learn(model.table.rows, active, progress, recipe, event)
+            else:
+                auto.learn(model.table.rows, active, progress, recipe, event)
+        else:
+            return signed(index - head.first), np.nan
+        outcome.loss += count_event(model.metrics, event)
+        outcome.weight += event.weight
+        progress.events += 1
+        fade(model.table.fields, progress.events)
+    return DONE, batch.events[head.stop - 1].probability if head.stop else np.nan

@@ -1,0 +1,172 @@
+"""The weight table: a dictionary from keys to rows, in flat arrays.
+
+Rows are dense and in order of arrival, so a model does not depend on how its table grew. `index`
+finds them by open addressing. Growing and evicting build a new Table, and the old one stays whole
+for the predictions that are reading it.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from clickodds.features.batch import Batch
+from clickodds.features.names import MAX_ESCAPE, TERM_SLACK, write_name
+from clickodds.kernels import U64, Array, Record, entry, helper, inline, signed
+from clickodds.kernels.intrinsics import prefetch
+from clickodds.model.fields import Fields, field_of, new_fields
+
+BIAS = 0  # The row of the bias. It has no key, so `find` returns it for a key that is missing.
+MAX_LOAD = 0.75
+MAX_HITS = 255
+
+# Half a cache line. The rule auto uses `lanes`; plain keeps two float64 in their place.
+ROW = np.dtype(
+    {
+        "names": ["key", "lanes", "clock", "scale", "weight", "gradient"],
+        "formats": ["u8", ("f4", 4), "f4", "f4", "f8", "f8"],
+        "offsets": [0, 8, 24, 28, 8, 16],
+    },
+    align=True,
+)
+USAGE = np.dtype([("field", "u2"), ("hits", "u2")], align=True)
+COUNTS = np.dtype([("rows", "i8"), ("evictions", "i8")], align=True)
+
+
+class Table(NamedTuple):
+    counts: Array
+    index: Array  # The row in the low bits, and bits of its key in the rest; 0 is empty.
+    rows: Array
+    usage: Array
+    ends: Array  # Row i is named `names[ends[i - 1] : ends[i]]`.
+    names: Array
+    fields: Fields
+
+    @property
+    def size(self) -> int:
+        """Rows in use, with the bias."""
+        return int(self.counts[0]["rows"])
+
+    @property
+    def name_bytes(self) -> int:
+        return int(self.ends[self.size - 1])
+
+    def names_of(self, rows: Array) -> list[str]:
+        text = self.names.data
+        spans = zip(self.ends[rows - 1].tolist(), self.ends[rows].tolist(), strict=True)
+        return [str(text[start:end], "utf-8", "replace") for start, end in spans]
+
+
+def new_table(rows: int = 1, name_bytes: int = 0) -> Table:
+    """An empty table with room for at least so much. Untouched room takes no memory."""
+    slots = 1 << int(max(rows, 512) / MAX_LOAD).bit_length()
+    capacity = int(slots * MAX_LOAD)
+    # NumPy aligns to 16 bytes only, which would leave every other row across two cache lines.
+    memory = np.zeros((capacity + 1) * ROW.itemsize, np.uint8)
+    start = -memory.ctypes.data % ROW.itemsize
+    return Table(
+        counts=np.array([(1, 0)], COUNTS),
+        index=np.zeros(slots, np.uint32),
+        rows=memory[start : start + capacity * ROW.itemsize].view(ROW),
+        usage=np.zeros(capacity, USAGE),
+        ends=np.zeros(capacity, np.int64),
+        names=np.empty(2 * name_bytes + 16 * capacity, np.uint8),
+        fields=new_fields(),
+    )
+
+
+def raw(records: Array) -> Array:
+    """Records as bytes, which NumPy copies at once rather than field by field."""
+    return records.view(np.uint8)
+
+
+def grown(table: Table, rows: int, name_bytes: int) -> Table:
+    """The same contents, with room for so many more rows and bytes of names."""
+    size, used = table.size, table.name_bytes
+    if size + rows <= len(table.rows):
+        names = np.empty(2 * (used + name_bytes), np.uint8)
+        names[:used] = table.names[:used]
+        return table._replace(names=names)
+    larger = new_table(size + rows, used + name_bytes)._replace(fields=table.fields)
+    for part in ("counts", "rows", "usage", "ends"):
+        raw(getattr(larger, part)[:size])[:] = raw(getattr(table, part)[:size])
+    larger.names[:used] = table.names[:used]
+    build_index(larger)
+    return larger
+
+
+@inline
+def _home(index: Array, key: U64) -> U64:
+    return (key >> np.uint64(32)) & np.uint64(len(index) - 1)
+
+
+@inline
+def probe(table: Table, key: U64) -> tuple[U64, U64]:
+    """A key's row, or BIAS, and the slot of the index where it is or would go."""
+    mask, slot = np.uint64(len(table.index) - 1), _home(table.index, key)
+    while table.index[slot]:
+        row = table.index[slot] & mask
+        if np.uint32(table.index[slot] ^ key) <= mask and table.rows[row].key == key:
+            return row, slot
+        slot = (slot + np.uint64(1)) & mask
+    return np.uint64(BIAS), slot
+
+
+@inline
+def find(table: Table, key: U64) -> U64:
+    return probe(table, key)[0]
+
+
+@inline
+def look_ahead(table: Table, terms: Array, at: int, last: int) -> None:
+    """Start the two cache misses of the look-ups that come soon after term `at`."""
+    index = table.index
+    prefetch(index, _home(index, terms[np.uint64(min(at + 64, last))].key))
+    row = index[_home(index, terms[np.uint64(min(at + 32, last))].key)] & (len(index) - 1)
+    prefetch(table.rows, row)
+    prefetch(table.usage, row)
+
+
+@inline
+def _enter(index: Array, slot: U64, key: U64, row: int) -> None:
+    index[slot] = (key & ~np.uint64(len(index) - 1)) | np.uint64(row)
+
+
+@helper
+def insert(table: Table, slot: U64, batch: Batch, term: Record) -> U64:
+    """Add a term's key, at the slot that `probe` gave. There must be room."""
+    counts = table.counts[0]
+    row = counts.rows
+    table.rows[row].key = term.key
+    table.ends[row] = write_name(table.names, table.ends[row - 1], batch, term)
+    table.usage[row].field = field = field_of(table.fields, batch, term)
+    table.fields.stats[field].keys += 1
+    table.fields.stats[field].unknown += term.finest
+    _enter(table.index, slot, term.key, row)
+    counts.rows += 1
+    return np.uint64(row)
+
+
+@inline
+def name_room(event: Record) -> int:
+    """The most bytes that an event's new keys can add to the names."""
+    terms = signed(event.term_stop) - signed(event.term_first)
+    return MAX_ESCAPE * signed(event.name_bytes) + TERM_SLACK * terms
+
+
+@entry
+def build_index(table: Table) -> int:
+    """Index the rows of a new table. Returns the first row that repeats a key, or 0."""
+    size = table.counts[0].rows
+    for row in range(1, size):
+        prefetch(table.index, _home(table.index, table.rows[min(row + 32, size - 1)].key))
+        twin, slot = probe(table, table.rows[row].key)
+        if twin != BIAS:
+            return row
+        _enter(table.index, slot, table.rows[row].key, row)
+    return 0
+
+
+@entry
+def find_all(table: Table, keys: Array, rows: Array) -> None:
+    for at, key in enumerate(keys):
+        rows[at] = find(table, key)
