@@ -1,7 +1,7 @@
 """Which fields are crossed or categorical, and the terms that crossing adds.
 
 A cell's *roles* are bits: bit r puts it on the left of cross r, and bit RIGHT + r on the right.
-Cross 0 is built in, and pairs the context with everything else. Members inherit their group's roles.
+Cross 0 is built in, and pairs the context with all else. Members inherit their group's roles.
 """
 
 from typing import NamedTuple

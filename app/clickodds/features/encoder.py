@@ -1,4 +1,4 @@
-"""The Encoder: a model's settings and a server's limits, applied to the batches that readers fill."""
+"""The Encoder: a model's settings and a server's limits, applied to what readers find."""
 
 import threading
 from collections.abc import Iterator

@@ -13,8 +13,8 @@ CAUSES = {
     Fault.NOT_A_NUMBER: "{text} is not a number",
     Fault.MAGNITUDE: "the number is beyond +-{limits.max_magnitude:g} (max_magnitude); "
     "send an identifier as a string, or list the field under categorical",
-    Fault.LONG_TEXT: "a name or value is longer than {limits.max_text_bytes} bytes (max_text_bytes)",
-    Fault.LONG_NAMES: f"the names of the event's features take more than {MAX_NAME_BYTES // MIB} MiB",
+    Fault.LONG_TEXT: "a name or value is over {limits.max_text_bytes} bytes (max_text_bytes)",
+    Fault.LONG_NAMES: f"the names of the event's features take over {MAX_NAME_BYTES // MIB} MiB",
     Fault.TOO_MANY: "the event has more than {most} features after crossing ({setting})",
     Fault.NESTING: "nested more than {limits.max_nesting} levels deep (max_nesting)",
     Fault.SHAPE: "must be an object, or a list of strings",

@@ -44,7 +44,7 @@ def _code_unit(text: Array, at: int) -> int:
 
 @helper
 def _unescape(text: Array, at: int) -> tuple[int, int]:
-    """Decode in place from a string's first backslash. Returns its new end, and its closing quote."""
+    """Decode in place from a string's first backslash. Returns its new end and closing quote."""
     to = at
     while text[at] != QUOTE:
         if text[at] != BACKSLASH:

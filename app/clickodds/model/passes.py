@@ -133,8 +133,9 @@ def _activate(model: Arrays, batch: Batch, event: Record, last: int, active: Arr
         row, slot = probe(table, term.key)
         if row == BIAS:
             row = insert(table, slot, batch, term)
-            table.rows[row].weight = model.recipe[0].initial
-        usage = table.usage[row]
+            new: Record = table.rows[row]
+            new.weight = model.recipe[0].initial
+        usage: Record = table.usage[row]
         usage.hits += usage.hits < MAX_HITS
         table.fields.stats[usage.field].seen += term.finest
         feature.row, feature.value = row, term.value

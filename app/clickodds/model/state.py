@@ -1,6 +1,6 @@
 """What the two rules share: the state beside the table, and the link function.
 
-Symbols: w is a weight, x its feature's value, y the label, p the predicted probability, and t a clock.
+Symbols: w is a weight, x its feature's value, y the label, p the prediction, and t a clock.
 """
 
 import math

@@ -1,7 +1,7 @@
 """The weight table: a dictionary from keys to rows, in flat arrays.
 
-Rows are dense and in order of arrival, so a model does not depend on how its table grew. `index`
-finds them by open addressing. Growing and evicting build a new Table, and the old one stays whole
+Rows are dense and in order of arrival, so a model does not depend on how its table grew. `slots`
+indexes them by open addressing. Growing and evicting build a new Table, and the old one stays whole
 for the predictions that are reading it.
 """
 
@@ -34,7 +34,7 @@ COUNTS = np.dtype([("rows", "i8"), ("evictions", "i8")], align=True)
 
 class Table(NamedTuple):
     counts: Array
-    index: Array  # The row in the low bits, and bits of its key in the rest; 0 is empty.
+    slots: Array  # The row in the low bits, and bits of its key in the rest; 0 is empty.
     rows: Array
     usage: Array
     ends: Array  # Row i is named `names[ends[i - 1] : ends[i]]`.
@@ -65,7 +65,7 @@ def new_table(rows: int = 1, name_bytes: int = 0) -> Table:
     start = -memory.ctypes.data % ROW.itemsize
     return Table(
         counts=np.array([(1, 0)], COUNTS),
-        index=np.zeros(slots, np.uint32),
+        slots=np.zeros(slots, np.uint32),
         rows=memory[start : start + capacity * ROW.itemsize].view(ROW),
         usage=np.zeros(capacity, USAGE),
         ends=np.zeros(capacity, np.int64),
@@ -102,10 +102,10 @@ def _home(index: Array, key: U64) -> U64:
 @inline
 def probe(table: Table, key: U64) -> tuple[U64, U64]:
     """A key's row, or BIAS, and the slot of the index where it is or would go."""
-    mask, slot = np.uint64(len(table.index) - 1), _home(table.index, key)
-    while table.index[slot]:
-        row = table.index[slot] & mask
-        if np.uint32(table.index[slot] ^ key) <= mask and table.rows[row].key == key:
+    mask, slot = np.uint64(len(table.slots) - 1), _home(table.slots, key)
+    while table.slots[slot]:
+        row = table.slots[slot] & mask
+        if np.uint32(table.slots[slot] ^ key) <= mask and table.rows[row].key == key:
             return row, slot
         slot = (slot + np.uint64(1)) & mask
     return np.uint64(BIAS), slot
@@ -119,7 +119,7 @@ def find(table: Table, key: U64) -> U64:
 @inline
 def look_ahead(table: Table, terms: Array, at: int, last: int) -> None:
     """Start the two cache misses of the look-ups that come soon after term `at`."""
-    index = table.index
+    index = table.slots
     prefetch(index, _home(index, terms[np.uint64(min(at + 64, last))].key))
     row = index[_home(index, terms[np.uint64(min(at + 32, last))].key)] & (len(index) - 1)
     prefetch(table.rows, row)
@@ -141,7 +141,7 @@ def insert(table: Table, slot: U64, batch: Batch, term: Record) -> U64:
     table.usage[row].field = field = field_of(table.fields, batch, term)
     table.fields.stats[field].keys += 1
     table.fields.stats[field].unknown += term.finest
-    _enter(table.index, slot, term.key, row)
+    _enter(table.slots, slot, term.key, row)
     counts.rows += 1
     return np.uint64(row)
 
@@ -158,11 +158,11 @@ def build_index(table: Table) -> int:
     """Index the rows of a new table. Returns the first row that repeats a key, or 0."""
     size = table.counts[0].rows
     for row in range(1, size):
-        prefetch(table.index, _home(table.index, table.rows[min(row + 32, size - 1)].key))
+        prefetch(table.slots, _home(table.slots, table.rows[min(row + 32, size - 1)].key))
         twin, slot = probe(table, table.rows[row].key)
         if twin != BIAS:
             return row
-        _enter(table.index, slot, table.rows[row].key, row)
+        _enter(table.slots, slot, table.rows[row].key, row)
     return 0
 
 
