@@ -1,26 +1,32 @@
 """Readers: each finds the names and values in one format, and yields encoded batches."""
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import IO, Literal
-
-import msgspec
+from typing import IO
 
 from clickodds.features.batch import Batch
 from clickodds.features.encoder import Encoder
-from clickodds.formats import json, libsvm, vw
+from clickodds.formats import json, libsvm, streams, vw
+from clickodds.formats.options import DELIMITED, Format
 from clickodds.formats.scanning import read_scanned
+
+__all__ = ["Format", "checked", "read"]
 
 MAX_KEPT_BYTES = 2**28
 
 
-class Format(msgspec.Struct, frozen=True, omit_defaults=True):
-    """How to read some bytes. It is kept beside them in the log."""
-
-    name: Literal["json", "ndjson", "vw", "libsvm"] = "json"
-
-
 def read(stream: IO[bytes], form: Format, encoder: Encoder, labelled: bool) -> Iterator[Batch]:
     """Read events to learn or, without `labelled`, to score."""
+    # The table readers are imported late, because pyarrow takes long to load.
+    if form.name == "parquet":
+        from clickodds.formats import frames
+
+        return frames.read_parquet(stream, form, encoder, labelled)
+    if form.encoding:
+        stream = streams.as_utf8(stream, form.encoding)
+    if form.name in DELIMITED:
+        from clickodds.formats import delimited
+
+        return delimited.read(stream, form, encoder, labelled)
     if form.name == "json":
         return json.read(stream, encoder, labelled)
     if form.name == "ndjson":

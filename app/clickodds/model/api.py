@@ -5,7 +5,7 @@ import os
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Protocol, Self, TypedDict, TypeGuard, Unpack, runtime_checkable
 
 import msgspec
 
@@ -14,6 +14,7 @@ from clickodds.errors import InvalidInput
 from clickodds.events import Event, Features, check_features, to_json
 from clickodds.features.batch import Batch, allocate, lay_out
 from clickodds.formats import json_walk
+from clickodds.formats.options import join
 from clickodds.model import files, passes, ranking
 from clickodds.model.exports import Selection, Weights
 from clickodds.model.learner import Learner
@@ -21,6 +22,23 @@ from clickodds.settings import Limits, Resolved, validated
 
 WORKSPACE_BYTES = 2**14
 NUMBERS = (int, float, bool)
+
+
+@runtime_checkable
+class Frame(Protocol):
+    """A table from pandas, polars, pyarrow or any other library that speaks Arrow."""
+
+    def __arrow_c_stream__(self, requested_schema: Any = None) -> Any: ...
+
+
+class TableOptions(TypedDict, total=False):
+    """The roles of a table's columns, as on the command line."""
+
+    label: str | int
+    positive: str | float
+    weight: str | int
+    context: str | Iterable[str | int]
+    ignore: str | Iterable[str | int]
 
 
 class Model:
@@ -77,17 +95,21 @@ class Model:
                 batch = self._read_one({"context": context, "features": features}, False)
             return passes.score(self._learner.arrays, batch)
 
-    def learn_many(self, events: Iterable[Event]) -> dict[str, Any]:
-        """Learn whole events in order, all or none. The result is that of `POST /learn`."""
-        batches = formats.checked(self._reader(events, True))
+    def learn_many(
+        self, events: Iterable[Event] | Frame, **options: Unpack[TableOptions]
+    ) -> dict[str, Any]:
+        """Learn whole events or a table, in order, all or none. The result is `POST /learn`'s."""
+        batches = formats.checked(self._reader(events, True, options))
         with self._lock:
             learned, log_loss = self._learner.learn_all(batches)
             return {"learned": learned, "events": self.events, "log_loss": log_loss}
 
-    def predict_many(self, events: Iterable[Event]) -> list[float]:
-        """The probabilities of whole events. Labels are ignored."""
+    def predict_many(
+        self, events: Iterable[Event] | Frame, **options: Unpack[TableOptions]
+    ) -> list[float]:
+        """The probabilities of whole events, or of a table's rows. Labels are ignored."""
         probabilities: list[float] = self._learner.probabilities(
-            self._reader(events, False)()
+            self._reader(events, False, options)()
         ).tolist()
         return probabilities
 
@@ -151,12 +173,35 @@ class Model:
 
     def _read_one(self, event: Event, labelled: bool) -> Batch:
         try:
-            (batch,) = self._reader([event], labelled)()
+            (batch,) = self._reader([event], labelled, {})()
         except InvalidInput as error:
             error.place.pop("event", None)
             raise
         return batch
 
-    def _reader(self, events: Iterable[Event], labelled: bool) -> Callable[[], Iterator[Batch]]:
+    def _reader(
+        self, events: Iterable[Event] | Frame, labelled: bool, options: TableOptions
+    ) -> Callable[[], Iterator[Batch]]:
+        if isinstance(events, Frame):
+            from clickodds.formats import frames
+
+            table, form = frames.to_table(events), _table_format(options)
+            return lambda: frames.read_table(table, form, self._encoder, labelled)
+        if options:
+            raise InvalidInput(f"{next(iter(options))} applies only to a table")
         body = to_json([events] if isinstance(events, Mapping) else list(events))
         return lambda: formats.read(io.BytesIO(body), formats.Format(), self._encoder, labelled)
+
+
+def _table_format(options: TableOptions) -> formats.Format:
+    texts: dict[str, Any] = {}
+    for name, value in options.items():
+        if name not in TableOptions.__annotations__:
+            raise TypeError(f"unexpected keyword argument {name!r}")
+        if value is not None:
+            texts[name] = join(map(str, value)) if _is_list(value) else str(value)
+    return formats.Format("parquet", **texts)
+
+
+def _is_list(value: object) -> TypeGuard[Iterable[object]]:
+    return isinstance(value, Iterable) and not isinstance(value, str)
