@@ -36,7 +36,7 @@ PACKED = re.compile(
     rb"(?P<gz>\x1f\x8b)|(?P<bz2>BZh\d(1AY|\x17rE))|(?P<xz>\xfd7zXZ)"
     rb"|(?P<zst>\x28\xb5\x2f\xfd)|(?P<zip>PK\x03\x04)"
 )
-UNPACKING_ERRORS: tuple[type[Exception], ...] = (
+UNPACKING_ERRORS: tuple[Any, ...] = (
     OSError,
     EOFError,
     isal_zlib.error,
