@@ -94,7 +94,7 @@ def read_scanned(
     def read_chunk(chunk: bytes) -> Iterator[Batch]:
         text = lay_out([chunk])
         events = count(text, (NEWLINE, RETURN, RETURN)) + 1
-        batch = allocate(text, events, count(text, (SPACE, TAB, ord("|"))) + 1)
+        batch = allocate(text, events, count(text, (SPACE, TAB, ord("|"))) + events)
         try:
             if code := scan(batch, labelled):
                 raise encoder.refusal(batch, code)

@@ -5,6 +5,7 @@
 - Four lanes of weights learn at four rates, in steps that are damped so that they never overshoot.
 - The served margin is a non-negative blend of the lanes' margins z, fitted by an online Newton step
   (Hazan et al., 2007).
+- An event's weight is measured against the usual weight of the events that it learns most from.
 
 `tests/reference.py` states the same rule in plain Python.
 """
@@ -22,7 +23,13 @@ RATES = (0.01, 0.06, 0.3, 1.5)
 BIAS_RATES = tuple(max(rate, 0.5) for rate in RATES)
 LANES = len(RATES)
 MAX_CLOCK = 1e4  # In units of t0. An old weight still follows drift.
+FLEETING_CLOCK = 1e3  # Where a key starts that is unlikely ever to come back.
 SCALE_FALL = 1 / 64
+UNIT_RATE = 1 / 32
+UNIT_WARM_UP = 16.0
+MAX_UNIT_RISE = 16.0
+MAX_BLEND_WEIGHT = 1e3
+MAX_SHARE = 1e3
 MAX_BLEND_PULL = 0.25
 BLEND_PRIOR = 0.05
 BLEND_FORGETTING = 2e-6
@@ -62,6 +69,18 @@ def _move_scale(row: Record, size: float, t0: float) -> None:
 
 
 @inline
+def _relative_weight(progress: Record, weight: float, error: float) -> float:
+    """Where every event stands for a thousand, each is still a single observation."""
+    unit = progress.unit
+    if weight != unit:
+        young = 1 / (progress.events + 1)
+        share = min(max(error * error, young) * max(UNIT_RATE, UNIT_WARM_UP * young), 1.0)
+        typical = min(max(weight, 1.0), MAX_UNIT_RISE * unit)
+        progress.unit = max(unit + share * (typical - unit), 1.0)
+    return float(weight / unit)
+
+
+@inline
 def _update_lanes(
     rows: Array, active: Array, recipe: Record, z: Quad, error: float, label: float, weight: float
 ) -> None:
@@ -98,6 +117,7 @@ def _update_blend(progress: Record, z: Quad, p: float, label: float, weight: flo
     pull = abs(p - label) * spread
     if weight > 1 and weight * pull > MAX_BLEND_PULL:
         weight = max(1.0, MAX_BLEND_PULL / pull)
+    weight = min(weight, MAX_BLEND_WEIGHT)
     curvature = max(p * (1 - p), MIN_CURVATURE)
     gain = weight / (1 + weight * curvature * spread)
     forget = BLEND_FORGETTING * min(weight, 1.0)
@@ -110,7 +130,7 @@ def _update_blend(progress: Record, z: Quad, p: float, label: float, weight: flo
         if lane(blend, k) < 0:
             blend = blend - load(covariance[k]) * (lane(blend, k) / covariance[k, k])
     for k in range(LANES):
-        progress.blend[k] = max(lane(blend, k), 0.0)
+        progress.blend[k] = min(max(lane(blend, k), 0.0), MAX_SHARE)
 
 
 @helper
@@ -126,7 +146,8 @@ def learn(rows: Array, active: Array, progress: Record, recipe: Record, event: R
     z = clipped(z)
     event.margin = dot(load(progress.blend), z)
     p = event.probability = sigmoid(event.margin)
-    label, left, done = event.label, event.weight, 0.0
+    label, done = event.label, 0.0
+    left = _relative_weight(progress, event.weight, p - label)
     if recipe.epoch == 0:  # On labels that the lanes have seen, the fastest always looks best.
         _update_blend(progress, z, p, label, left)
     while True:  # A heavy event is taken in pieces, as its repeats would be.

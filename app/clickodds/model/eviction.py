@@ -1,7 +1,9 @@
 """Which keys make way when the table is full.
 
-Each key counts its hits. First to go are keys that were seen once, in fields whose values hardly
-ever repeat; then the other keys seen once; then those with the fewest hits. Ties take the oldest.
+Each key counts its hits. First to go are the values of fleeting fields, and keys that were seen once
+in fields whose values hardly ever repeat; then the other keys seen once; then those with the fewest
+hits. Ties take the oldest.
+
 Hits are halved only when keys that did repeat crowd the table, so a flood of one-off identifiers
 cannot age anything out.
 """
@@ -9,7 +11,7 @@ cannot age anything out.
 import numpy as np
 
 from clickodds.kernels import Array, Record, entry, inline
-from clickodds.model.fields import Fields
+from clickodds.model.fields import Fields, is_fleeting
 from clickodds.model.table import MAX_HITS, Table, build_index, new_table
 
 NEVER_REPEATS = 0.9  # The share of unknown values that marks a field.
@@ -27,9 +29,11 @@ def evicted(table: Table, keep: int) -> Table:
 
 @inline
 def _evidence(fields: Fields, usage: Record) -> int:
-    if usage.hits > 1:
-        return min(int(usage.hits), MAX_HITS)
     stats = fields.stats[usage.field]
+    if usage.fleeting and is_fleeting(stats):
+        return 0
+    if usage.hits > 1:
+        return int(usage.hits)
     return 0 if stats.unknown > NEVER_REPEATS * stats.seen else 1
 
 
@@ -44,16 +48,23 @@ def _copy_best(old: Table, new: Table, keep: int, histogram: Array) -> None:
         lowest, surplus = lowest + 1, surplus - histogram[lowest]
     new.rows[0] = old.rows[0]
     kept = end = 0
+    for stats in new.fields.stats:
+        stats.horizon = stats.next_horizon = 0
     for row in range(1, size):
         usage = old.usage[row]
         evidence = _evidence(old.fields, usage)
+        before, stats = old.fields.stats[usage.field], new.fields.stats[usage.field]
         if evidence < lowest or (evidence == lowest and surplus > 0):
             surplus -= evidence == lowest
-            new.fields.stats[usage.field].keys -= 1
+            stats.keys -= 1
             continue
         kept += 1
         new.rows[kept] = old.rows[row]
-        new.usage[kept].field = usage.field
+        if row < before.horizon:
+            stats.horizon = kept + 1
+        if row < before.next_horizon:
+            stats.next_horizon = kept + 1
+        new.usage[kept] = usage
         new.usage[kept].hits = (usage.hits + 1) // 2 if crowded else usage.hits
         for byte in old.names[old.ends[row - 1] : old.ends[row]]:
             new.names[np.uint64(end)] = byte

@@ -33,7 +33,8 @@ class Selection:
     def __init__(
         self, learner: Learner, top: int | None = None, prefix: str = "", contains: str = ""
     ) -> None:
-        self._learner, self._table, self._size = learner, learner.table, learner.table.size
+        self._learner, self._table = learner, learner.table
+        self._size = self._table.size
         self._prefix, self._contains = prefix.encode(), contains.encode()
         self._top = None if top is None else self._largest(top)
         self.bias = float(learner.weights(self._table.rows[:1])[0])

@@ -1,4 +1,8 @@
-"""Per field: how many keys it has, and how often its values were unknown of late."""
+"""Per field: how many keys it has, how often its values are unknown, and whether they return.
+
+A field is *fleeting* while it keeps bringing new values and none of its older ones comes back, as
+with timestamps and unique identifiers. The newest values do not count: a second lasts many events.
+"""
 
 from typing import NamedTuple
 
@@ -16,8 +20,23 @@ MAX_FLAG_FIELDS = 64  # Bare names are often a whole vocabulary, and must leave 
 NAME_SIZE = 120
 FADE_EVERY = 1024  # Events. With FADE, a half-life of about 7,000.
 FADE = 0.9
+GENERATION = 8  # Arrivals: events that bring a field a new value. Two generations count as new.
+FLEETING_STREAK = 32
 
-STATS = np.dtype([("key", "u8"), ("keys", "i8"), ("seen", "f8"), ("unknown", "f8")], align=True)
+STATS = np.dtype(
+    [
+        ("key", "u8"),
+        ("keys", "i8"),
+        ("seen", "f8"),
+        ("unknown", "f8"),
+        ("horizon", "u4"),  # The rows below this hold the field's older values.
+        ("next_horizon", "u4"),
+        ("streak", "i8"),  # Arrivals since an older value came back.
+        ("arrivals", "i8"),
+        ("last_arrival", "i8"),  # The event's number, from 1.
+    ],
+    align=True,
+)
 
 
 class Fields(NamedTuple):
@@ -33,12 +52,16 @@ def new_fields() -> Fields:
 
 def describe(fields: Fields) -> dict[str, dict[str, float]]:
     """The fields by name, those with the most keys first."""
-    described = {}
+    totals: dict[str, Array] = {}  # Long names are cut, so two may read alike.
     for slot in np.flatnonzero((fields.stats["seen"] > 0) | (fields.stats["keys"] > 0)):
-        _, keys, seen, unknown = fields.stats[slot].item()
+        counts = np.array(fields.stats[["keys", "seen", "unknown"]][slot].item())
         name = fields.names[slot].tobytes().rstrip(b"\0").decode(errors="ignore")
-        share = min(unknown / seen, 1.0) if seen else 0.0
-        described["(other)" if slot == OTHER else name] = {"keys": keys, "unknown_share": share}
+        name = "(other)" if slot == OTHER else name
+        totals[name] = totals.get(name, 0) + counts
+    described = {
+        name: {"keys": int(keys), "unknown_share": float(min(unknown, seen) / (seen or 1))}
+        for name, (keys, seen, unknown) in totals.items()
+    }
     return dict(sorted(described.items(), key=lambda item: (-item[1]["keys"], item[0])))
 
 
@@ -105,6 +128,27 @@ def field_of(fields: Fields, batch: Batch, term: Record) -> int:
     fields.stats[slot].key = key
     fields.listed[0] += 1
     return slot
+
+
+@inline
+def is_fleeting(stats: Record) -> bool:
+    return bool(stats.streak >= FLEETING_STREAK)
+
+
+@inline
+def count_arrival(stats: Record, row: int, event: int) -> None:
+    if stats.last_arrival != event:
+        stats.last_arrival = event
+        stats.streak += 1
+        stats.arrivals += 1
+        if stats.arrivals % GENERATION == 0:
+            stats.horizon, stats.next_horizon = stats.next_horizon, row
+
+
+@inline
+def count_value(stats: Record, row: U64, finest: bool) -> None:
+    stats.seen += finest
+    stats.streak = 0 if finest & (row < stats.horizon) else stats.streak
 
 
 @inline

@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from clickodds.errors import InvalidSettings
+from clickodds.errors import InvalidInput, InvalidSettings
 from clickodds.features.batch import Batch
 from clickodds.features.encoder import Encoder
 from clickodds.features.names import keys_of
@@ -50,6 +50,7 @@ class Learner:
         self.seed = secrets.randbits(64) if seed is None else seed
         progress = np.zeros(1, PROGRESS)
         progress["blend"], progress["covariance"] = 1 / auto.LANES, auto.PRIOR
+        progress["unit"] = 1.0
         self.arrays = Arrays(
             table=new_table(),
             metrics=Metrics.new(),
@@ -156,7 +157,8 @@ class Learner:
     def weights_of(self, names: list[str]) -> Array:
         """The weights of printed names; NaN for one that is unknown."""
         table, rows = self.table, np.empty(len(names), np.int64)
-        find_all(table, keys_of(self.seed, [name.encode() for name in names]), rows)
+        encoded = [name.encode(errors="surrogatepass") for name in names]
+        find_all(table, keys_of(self.seed, encoded), rows)
         return np.where(rows == BIAS, np.nan, self.weights(table.rows[rows]))
 
     def use(self, method: Method) -> None:
@@ -189,6 +191,8 @@ class Learner:
         table, most = self.table, self.settings.max_features
         rows, name_bytes, _, _ = self.arrays.outcome.item()
         keys = table.size - 1
+        if terms > most:  # It was encoded before the setting was lowered.
+            raise InvalidInput(f"the event has more than {most} features (max_features)")
         if terms >= len(self.arrays.active):
             self.arrays = self.arrays._replace(active=np.empty(2 * terms, ACTIVE))
         elif keys + rows > most or table.name_bytes > max_name_bytes(most):

@@ -8,7 +8,7 @@ from clickodds.features.batch import Batch
 from clickodds.kernels import Array, Quad, Record, entry, helper, inline, signed
 from clickodds.kernels.intrinsics import lane, load, quad
 from clickodds.model import auto, plain
-from clickodds.model.fields import Fields, fade, field_of
+from clickodds.model.fields import Fields, count_arrival, count_value, fade, field_of, is_fleeting
 from clickodds.model.metrics import Metrics, count_event
 from clickodds.model.state import clip, sigmoid
 from clickodds.model.table import BIAS, MAX_HITS, Table, find, insert, look_ahead, name_room, probe
@@ -38,7 +38,7 @@ def _terms(event: Record) -> range:
 @inline
 def _last_term(batch: Batch) -> int:
     head = batch.head[0]
-    return signed(batch.events[head.stop - 1].term_stop) - 1 if head.stop > head.first else 0
+    return signed(batch.events[head.stop - 1].term_stop) - 1 if head.stop > head.first else -1
 
 
 @inline
@@ -123,6 +123,18 @@ def _has_room(model: Arrays, batch: Batch, event: Record) -> bool:
 
 
 @inline
+def _start(model: Arrays, index: int, term: Record) -> None:
+    """Give a new key its first weight and clock."""
+    row, usage, recipe = model.table.rows[index], model.table.usage[index], model.recipe[0]
+    row.weight = recipe.initial
+    if term.finest:
+        stats = model.table.fields.stats[usage.field]
+        count_arrival(stats, index, model.progress[0].events + 1)
+        usage.fleeting = is_fleeting(stats)
+        row.clock = usage.fleeting * auto.FLEETING_CLOCK * recipe.t0
+
+
+@inline
 def _activate(model: Arrays, batch: Batch, event: Record, last: int, active: Array) -> None:
     """Find or add the rows of an event's terms."""
     table, terms = model.table, batch.terms
@@ -133,11 +145,10 @@ def _activate(model: Arrays, batch: Batch, event: Record, last: int, active: Arr
         row, slot = probe(table, term.key)
         if row == BIAS:
             row = insert(table, slot, batch, term)
-            new: Record = table.rows[row]
-            new.weight = model.recipe[0].initial
+            _start(model, row, term)
         usage: Record = table.usage[row]
         usage.hits += usage.hits < MAX_HITS
-        table.fields.stats[usage.field].seen += term.finest
+        count_value(table.fields.stats[usage.field], row, term.finest)
         feature.row, feature.value = row, term.value
 
 

@@ -19,7 +19,7 @@ from clickodds.kernels import Array
 from clickodds.model import auto
 from clickodds.model.fields import MAX_FIELDS, SLOTS
 from clickodds.model.learner import Learner, max_name_bytes
-from clickodds.model.table import ROW, build_index, new_table, raw
+from clickodds.model.table import BIAS, ROW, build_index, new_table, raw
 from clickodds.settings import MIB, Resolved, validated
 
 FORMAT = 1
@@ -80,7 +80,7 @@ def read(path: Path) -> Learner:
     try:
         with safetensors.safe_open(path, "numpy") as file:
             return _read(file)
-    except (safetensors.SafetensorError, msgspec.DecodeError, TypeError) as error:
+    except (safetensors.SafetensorError, msgspec.DecodeError, TypeError, RecursionError) as error:
         raise InvalidSnapshot(f"not a clickodds snapshot, or a damaged one ({error})") from None
     except InvalidSettings as error:
         raise InvalidSnapshot(f"the snapshot has a bad setting: {error}") from None
@@ -171,12 +171,14 @@ def _check_contents(learner: Learner) -> None:
     _require(ends[0] == 0 and (ends[:-1] <= ends[1:]).all(), "its names are out of order")
     _require(_within(table.usage["field"][:size], 0, SLOTS), "a field is out of range")
     _require(_within(progress["events"], 0, 2**62), "bad count of events")
+    _require(_within(progress["unit"], 1, 1e30), "bad unit of weight")
+    _require(table.rows[BIAS]["scale"] == 1, "the bias has a scale")
     _require(_within(table.counts["evictions"], 0, 2**62), "bad count of evictions")
     _require(
-        _within(progress["blend"], 0, 1e6)
+        _within(progress["blend"], 0, auto.MAX_SHARE)
         and _within(covariance, -2 * auto.BLEND_PRIOR, 2 * auto.BLEND_PRIOR)
         and (covariance == covariance.T).all()
-        and np.linalg.eigvalsh(covariance)[0] > -1e-12,
+        and np.linalg.eigvalsh(covariance)[0] > 1e-12,
         "bad blend",
     )
     stats, metrics = table.fields.stats, learner.metrics

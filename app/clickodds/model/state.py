@@ -14,7 +14,7 @@ BY_EVENT, BY_EPOCH, CONSTANT = range(3)
 
 # What is learned besides the table.
 PROGRESS = np.dtype(
-    [("events", "i8"), ("blend", "f8", 4), ("covariance", "f8", (4, 4))], align=True
+    [("events", "i8"), ("unit", "f8"), ("blend", "f8", 4), ("covariance", "f8", (4, 4))], align=True
 )
 
 # How to learn: the settings, and the options of offline training.

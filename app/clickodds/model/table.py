@@ -28,7 +28,8 @@ ROW = np.dtype(
     },
     align=True,
 )
-USAGE = np.dtype([("field", "u2"), ("hits", "u2")], align=True)
+# `fleeting`: whether the key came while its field was.
+USAGE = np.dtype([("field", "u2"), ("hits", "u1"), ("fleeting", "u1")], align=True)
 COUNTS = np.dtype([("rows", "i8"), ("evictions", "i8")], align=True)
 
 
@@ -82,11 +83,8 @@ def raw(records: Array) -> Array:
 def grown(table: Table, rows: int, name_bytes: int) -> Table:
     """The same contents, with room for so many more rows and bytes of names."""
     size, used = table.size, table.name_bytes
-    if size + rows <= len(table.rows):
-        names = np.empty(2 * (used + name_bytes), np.uint8)
-        names[:used] = table.names[:used]
-        return table._replace(names=names)
-    larger = new_table(size + rows, used + name_bytes)._replace(fields=table.fields)
+    larger = new_table(max(size + rows, len(table.rows) - 1), used + name_bytes)
+    larger = larger._replace(fields=table.fields)
     for part in ("counts", "rows", "usage", "ends"):
         raw(getattr(larger, part)[:size])[:] = raw(getattr(table, part)[:size])
     larger.names[:used] = table.names[:used]

@@ -98,7 +98,7 @@ def _fill(learner: Learner, names: list[bytes], weights: list[float]) -> int:
     table.counts["rows"], table.fields.stats["keys"][OTHER] = len(names), len(names) - 1
     table.names[: len(text)] = text
     table.ends[: len(names)] = np.cumsum([len(name) for name in names])
-    table.usage[: len(names)] = (OTHER, 2)
+    table.usage[: len(names)] = (OTHER, 2, False)
     rows["key"][1:] = keys_of(learner.seed, names[1:])
     if learner.settings.rule == "plain":
         rows["weight"] = weights
