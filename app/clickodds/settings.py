@@ -154,7 +154,7 @@ class NodeSettings(Group):
     snapshot_log_bytes: int | None = Field(
         None,
         ge=1,
-        description="Growth of the log that brings a snapshot on. Default: 1 GiB; cluster, 128 MiB.",
+        description="Log growth that brings on a snapshot. Default: 1 GiB; cluster, 128 MiB.",
     )
     max_pending_bytes: int = Field(
         256 * MIB, ge=1, description="Bytes of requests in progress; more get 503."

@@ -1,0 +1,1 @@
+"""Where records and snapshots are kept: a local data folder, or Valkey."""
