@@ -1,0 +1,1 @@
+"""HTTP: FastAPI for most routes, and two faster ways in for those that applications call."""

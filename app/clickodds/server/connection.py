@@ -1,0 +1,147 @@
+"""uvicorn's HTTP connection, with a short cut for single events and limits for slow clients.
+
+An ASGI task costs several times what scoring an event does. So a small JSON POST to /learn or
+/predict is held back until it is complete, and offered to `Singles`. Whatever that does not take
+goes to uvicorn and the ASGI application as if it had just arrived.
+"""
+
+import asyncio
+import time
+from collections.abc import Callable
+from typing import Any
+
+from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
+
+from clickodds.errors import Overloaded
+from clickodds.server.bodies import SMALL_BYTES, format_name
+from clickodds.server.gate import Gate
+from clickodds.server.problems import JSON_HEADERS, Refused, Reply, problem
+from clickodds.server.singles import Respond
+
+MAX_HEAD_BYTES = 2**16
+MIN_BYTES_PER_SECOND = 1024
+OK = b"HTTP/1.1 200 OK\r\ncontent-type: application/json\r\ncontent-length: %d\r\n\r\n%b"
+SHORT_CUTS = {b"/learn": "/learn", b"/predict": "/predict"}
+
+
+def render(reply: Reply, close: bool) -> bytes:
+    if reply.headers is JSON_HEADERS and not close:
+        return OK % (len(reply.body), reply.body)
+    headers = [*reply.headers, (b"content-length", b"%d" % len(reply.body))]
+    headers += [(b"connection", b"close")] * close
+    lines = b"".join(b"%b: %b\r\n" % header for header in headers)
+    return b"%b%b\r\n%b" % (STATUS_LINE[reply.status], lines, reply.body)
+
+
+class Exchange:
+    """A request on the short cut. It stands in for uvicorn's cycle, so pipelined ones wait."""
+
+    response_complete = response_started = disconnected = more_body = False
+    keep_alive = True
+    message_event = asyncio.Event()
+
+    def __init__(self, connection: "Connection", path: str) -> None:
+        self._connection, self._path, self._began = connection, path, time.perf_counter()
+
+    def respond(self, reply: Reply) -> None:
+        connection, self.response_complete = self._connection, True
+        if not connection.transport.is_closing():
+            connection.transport.write(render(reply, close=not self.keep_alive))
+            if not self.keep_alive:
+                connection.transport.close()
+            elif connection.pipeline:
+                connection.on_response_complete()
+        connection.gate.traffic.count(self._path, reply.status, time.perf_counter() - self._began)
+
+
+class Connection(HttpToolsProtocol):
+    def __init__(self, gate: Gate, **arguments: Any) -> None:
+        super().__init__(**arguments)
+        self.gate = gate
+        self._small = min(SMALL_BYTES, gate.settings.max_body_bytes)
+        self._held: bytes | None = None  # The body so far, while a request is held back.
+        self._fields: dict[bytes, bytes] = {}
+        self._head_bytes = 0  # Received since the last head or body was.
+        self._progress, self._patience = 0, gate.settings.request_timeout
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        if len(self.connections) > self.gate.settings.max_connections:
+            self._refuse(Overloaded("too many connections (max_connections)"))
+
+    def data_received(self, data: bytes) -> None:
+        self._head_bytes += len(data)
+        self._progress += len(data)
+        super().data_received(data)
+        if self._head_bytes > MAX_HEAD_BYTES:
+            self._refuse(Refused(431, f"the headers have more than {MAX_HEAD_BYTES} bytes"))
+
+    def on_headers_complete(self) -> None:
+        self._head_bytes = 0
+        if self.url in SHORT_CUTS and self._may_cut_short():
+            self._held = b""
+        else:
+            super().on_headers_complete()
+
+    def on_body(self, body: bytes) -> None:
+        self._head_bytes = 0
+        if self._held is None:
+            super().on_body(body)
+        else:
+            self._held += body
+
+    def on_message_complete(self) -> None:
+        body, self._held = self._held, None
+        self._patience = self.gate.settings.request_timeout
+        if body is not None:
+            path, singles = SHORT_CUTS[self.url], self.gate.singles
+            take: Callable[[bytes, dict[bytes, bytes], Respond], bool]
+            take, exchange = (
+                singles.learn if path == "/learn" else singles.predict,
+                Exchange(self, path),
+            )
+            if take(body, self._fields, exchange.respond):
+                self.cycle = exchange  # type: ignore[assignment]
+                return
+            super().on_headers_complete()
+            super().on_body(body)
+        super().on_message_complete()
+
+    def resume_writing(self) -> None:
+        self._patience = self.gate.settings.request_timeout
+        super().resume_writing()
+
+    def watch(self, seconds: float) -> None:
+        """Called every so many seconds: drop a client that sends or reads too slowly."""
+        timeout, cycle = self.gate.settings.request_timeout, self.cycle
+        working = cycle and not cycle.response_complete and not cycle.more_body
+        if (working or self.flow.read_paused) and not self.flow.write_paused:
+            self._patience = timeout
+        else:
+            earned = self._progress / MIN_BYTES_PER_SECOND
+            self._patience = min(self._patience + earned, timeout) - seconds
+        self._progress = 0
+        if self._patience < 0:
+            if self._held is not None or (cycle and cycle.more_body and not cycle.response_started):
+                self._refuse(Refused(408, "the body came too slowly (request_timeout)"))
+            self.transport.abort()
+
+    def _may_cut_short(self) -> bool:
+        fields = self._fields = dict(self.headers)
+        parser = self.parser
+        return (
+            (self.cycle is None or self.cycle.response_complete)
+            and 0 < int(fields.get(b"content-length", 0)) <= self._small
+            and b"content-encoding" not in fields
+            and format_name(fields) == "json"
+            and parser.get_method() == b"POST"
+            and parser.get_http_version() == "1.1"
+            and parser.should_keep_alive()
+            and not (self.expect_100_continue or self.flow.write_paused or parser.should_upgrade())
+            and not self.gate.access.refusal(SHORT_CUTS[self.url], fields)
+        )
+
+    def _refuse(self, error: Exception) -> None:
+        if not self.transport.is_closing():
+            self.transport.write(render(problem(error), close=True))
+            self.transport.close()
