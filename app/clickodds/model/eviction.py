@@ -1,7 +1,7 @@
 """Which keys make way when the table is full.
 
-Each key counts its hits. First to go are the values of fleeting fields, and keys that were seen once
-in fields whose values hardly ever repeat; then the other keys seen once; then those with the fewest
+Each key counts its hits. First to go are the values of fleeting fields, and keys seen once in
+fields whose values hardly ever repeat; then the other keys seen once; then those with the fewest
 hits. Ties take the oldest.
 
 Hits are halved only when keys that did repeat crowd the table, so a flood of one-off identifiers

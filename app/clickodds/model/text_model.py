@@ -65,7 +65,9 @@ def read(path: Path) -> Learner:
     names, weights, lines, scales = [b""], [0.0], [0], {}
     for number, name, value in _parse(path):
         note, _, subject = name.partition("=")
-        if name == "bias" and not lines[BIAS]:
+        if name == "bias":
+            if lines[BIAS]:
+                raise InvalidSnapshot("'bias' is there twice", line=number)
             weights[BIAS], lines[BIAS] = value, number
         elif note == "@scale":
             scales[subject.encode()] = value
@@ -88,6 +90,8 @@ def read(path: Path) -> Learner:
         raise InvalidSnapshot(f"{quote(names[repeated])} is there twice", line=lines[repeated])
     if settings.rule == "auto":
         _set_scales(learner, scales)
+    elif scales:
+        raise InvalidSnapshot("scales need the line `@rule=auto : 1`")
     return learner
 
 
@@ -100,10 +104,11 @@ def _fill(learner: Learner, names: list[bytes], weights: list[float]) -> int:
     table.ends[: len(names)] = np.cumsum([len(name) for name in names])
     table.usage[: len(names)] = (OTHER, 2, False)
     rows["key"][1:] = keys_of(learner.seed, names[1:])
+    rows["scale"] = 1.0
     if learner.settings.rule == "plain":
         rows["weight"] = weights
     else:
-        rows["lanes"], rows["scale"] = np.clip(weights, -1e29, 1e29)[:, np.newaxis], 1.0
+        rows["lanes"] = np.clip(weights, -1e29, 1e29)[:, np.newaxis]
     return build_index(table)
 
 
