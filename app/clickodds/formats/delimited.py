@@ -116,7 +116,7 @@ def _respell_numbers(columns: list[Any], roles: Roles, decimal: str | None) -> N
 
         column = columns[index]
         if decimal:
-            plain = pc.replace_substring(column, "." if decimal == "," else ",", "")
+            plain = pc.replace_substring_regex(column, dialect.GROUPING[decimal], "")
             numbers = pc.match_substring_regex(column, dialect.WRITTEN_WITH[decimal])
             columns[index] = pc.if_else(numbers, pc.replace_substring(plain, ",", "."), column)
             continue

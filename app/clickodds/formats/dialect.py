@@ -18,12 +18,13 @@ DELIMITERS = "\t;,|"  # A tie goes to the earlier one: commas also stand inside 
 BLANKS = " "  # As a delimiter, any run of spaces and tabs.
 
 _EXPONENT = r"([eE][-+]?\d+)?"
-# By decimal mark: a number that may have the other mark between its thousands.
+# By decimal mark: what may stand between thousands, and a number that is written so.
+GROUPING = {".": ",", ",": "[. \u00a0\u202f]"}
 WRITTEN_WITH = {
     ".": rf"^[-+]?(\d*|[1-9]\d{{0,2}}(,\d{{3}})+)(\.\d+)?{_EXPONENT}$",
-    ",": rf"^[-+]?(\d+|[1-9]\d{{0,2}}(\.\d{{3}})+)(,\d+)?{_EXPONENT}$",
+    ",": rf"^[-+]?(\d+|[1-9]\d{{0,2}}({GROUPING[',']}\d{{3}})+)(,\d+)?{_EXPONENT}$",
 }
-NUMBER = re.compile(rf"[-+]?[.,]?\d[\d.,]*{_EXPONENT}")
+NUMBER = re.compile(rf"[-+]?[.,]?\d([\d.,]|\s\d{{3}})*{_EXPONENT}")
 LABEL = re.compile(r"[-+]?[01]([.,]0*)?(e[-+]0+)?|true|false|yes|no", re.IGNORECASE)
 MISSING = re.compile(r"|\?|-|\\N|#?n/?a|nan|null|none", re.IGNORECASE)
 
@@ -45,6 +46,8 @@ def resolve(head: bytes, form: Format) -> Format:
         names, skip = [str(at + 1) for at in range(len(rows[0].cells) if rows else 0)], 0
     else:
         (names, skip), rows = rows[header], rows[header + 1 :]
+        if form.label == "last" and not names[-1]:  # Every line ends with a delimiter.
+            form = replace(form, label=str(len(names) - 1))
     return replace(
         form,
         delimiter=delimiter,
@@ -110,7 +113,17 @@ def _find_header(rows: list[Row], form: Format) -> int | None:
         titles += 1
     if form.header or _is_header(rows[titles:], form):
         return titles
-    return 0 if titles and len(rows[0].cells) == width and _is_header(rows, form) else None
+    first = rows[0].cells
+    if not titles or (len(first) == width and not _is_header(rows, form)):
+        return None
+    if len(first) == width and all(first[1:]):  # Only the row index has no name.
+        return 0
+    lines = rows[titles].line - 1
+    raise InvalidInput(
+        f"this does not look like the rows below; if it is a title, pass --skip {lines}, "
+        "and if not, --skip 0",
+        line=rows[0].line,
+    )
 
 
 def _label_cell(row: Row, form: Format) -> str:

@@ -21,11 +21,10 @@ from clickodds.formats import dialect, streams
 from clickodds.formats.options import DELIMITED, Format
 
 STDIN = Path("-")
+JSON_EXTENSIONS = (".json", ".jsonl", ".ndjson")  # People use each for both kinds.
 EXTENSIONS = {
     ".csv": "csv",
     ".tsv": "tsv",
-    ".ndjson": "ndjson",
-    ".jsonl": "ndjson",
     ".vw": "vw",
     ".libsvm": "libsvm",
     ".svm": "libsvm",
@@ -77,7 +76,7 @@ def _open(path: Path, file: IO[bytes], options: dict[str, Any], stack: ExitStack
     head, stream = _peek(file)
     if packed := PACKED.match(head):
         head, stream = streams.peek(streams.joined(_unpack(stream, packed.lastgroup, stack)))
-        path = path.with_suffix("") if path.suffix.lower() not in EXTENSIONS else path
+        path = Path(path.name.lower().removesuffix(f".{packed.lastgroup}"))
     name = options.get("name") or EXTENSIONS.get(path.suffix.lower())
     if name == "parquet" or (head.startswith(b"PAR1\x15") and "name" not in options):
         return Opened(_seekable(stream, stack), _format(options, "parquet"), file)
@@ -86,7 +85,7 @@ def _open(path: Path, file: IO[bytes], options: dict[str, Any], stack: ExitStack
         head, stream = streams.peek(streams.as_utf8(stream, encoding))
     if b"\0" in head[:8]:
         raise UnsupportedFormat("this is not UTF-8 text; if it is UTF-16, say so with --encoding")
-    form = _format(options, name or _detect(head))
+    form = _format(options, name or _detect(head, path.suffix.lower() in JSON_EXTENSIONS))
     return Opened(stream, dialect.resolve(head, form) if form.name in DELIMITED else form, file)
 
 
@@ -143,13 +142,13 @@ def _format(options: dict[str, Any], name: str) -> Format:
         raise InvalidInput(re.sub(r"(.*) - at `\$\.(\w+)`", r"--\2: \1", str(error))) from None
 
 
-def _detect(head: bytes) -> str:
+def _detect(head: bytes, is_json: bool) -> str:
     text = head.removeprefix(codecs.BOM_UTF8).lstrip()
     lines = [line.strip() for line in text.splitlines()[: dialect.SAMPLE_ROWS] if line.strip()]
     if re.match(rb"\[\s*[{\]]", text):
         return "json"
-    if text.startswith(b"{"):
-        return "ndjson" if lines[0].endswith(b"}") else "json"
+    if is_json or text.startswith(b"{"):
+        return "json" if lines and not lines[0].endswith(b"}") else "ndjson"
     if lines and VW_LINE.match(lines[0]):
         return "vw"
     if any(map(LIBSVM_LINE.match, lines)):
