@@ -27,7 +27,7 @@ def main() -> None:
         app.command(f"clickodds.cli.{name}:{name}", name=name, help=summary, sort_key=order)
     try:
         try:
-            app(exit_on_error=False, print_error=False)
+            app(sys.argv[1:], exit_on_error=False, print_error=False)
         finally:
             sys.stdout.flush()
     except CycloptsError as error:

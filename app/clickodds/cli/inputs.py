@@ -10,11 +10,13 @@ from clickodds import formats
 from clickodds.cli.flags import Reading
 from clickodds.cli.progress import progress
 from clickodds.errors import InvalidInput, quote
+from clickodds.features.batch import Batch
 from clickodds.formats import files
-from clickodds.formats.options import split
-from clickodds.model import fields
+from clickodds.formats.options import TABLES, split
+from clickodds.model import fields, passes
 from clickodds.model.files import load
 from clickodds.model.learner import Learner
+from clickodds.model.table import new_table
 from clickodds.model.training import Batches
 from clickodds.settings import Limits
 
@@ -64,7 +66,11 @@ class Inputs:
                 self._check_width(split(form.columns))
                 size = os.fstat(file.fileno()).st_size if file.seekable() else None
                 with progress(files.name_of(path), size, bar) as advance:
-                    for batch in formats.read(stream, form, self.encoder, labelled):
+                    for number, batch in enumerate(
+                        formats.read(stream, form, self.encoder, labelled)
+                    ):
+                        if number == 0 and form.name in TABLES and self._known:
+                            self._check_context(batch)
                         advance(file.tell() if size else 0)
                         yield batch
 
@@ -77,3 +83,12 @@ class Inputs:
                 f"the table has {width} columns, and the model was trained on more; "
                 "name them by their positions in training, as in --columns 2,3,4"
             )
+
+    def _check_context(self, batch: Batch) -> None:
+        """Without the flag, the model would know neither these columns nor their crosses."""
+        passes.count_unknown(new_table(), batch, present := fields.new_fields())
+        for name in fields.describe(present):
+            if name not in self._known and f"context.{name}" in self._known:
+                raise InvalidInput(
+                    f"the model was trained with {quote(name)} as context; list it under --context"
+                )

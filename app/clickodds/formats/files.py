@@ -44,7 +44,8 @@ UNPACKING_ERRORS: tuple[Any, ...] = (
     zlib.error,
 )
 _LABEL = rb"([-+.\d]+|true|false|yes|no)"
-VW_LINE = re.compile(rb"(%b[ \t]+([^\s|]+[ \t]+){0,2}[^\s|]*|'\S*[ \t]*)?\|" % _LABEL, re.I)
+VW_LINE = re.compile(rb"(%b([ \t]+[^\s|]+){0,2}([ \t]+| [^\s|]+)|'\S*[ \t]*)?\|" % _LABEL, re.I)
+TAGGED_VW_LINE = re.compile(rb"[^\s|,;]+ ?\|[^\s|]* \S")
 LIBSVM_LINE = re.compile(rb"(%b\s+)?(qid:\d+\s+)?(\d+:[-+.\de]+(\s+|$))++(#|$)" % _LABEL, re.I)
 
 
@@ -149,7 +150,7 @@ def _detect(head: bytes, is_json: bool) -> str:
         return "json"
     if is_json or text.startswith(b"{"):
         return "json" if lines and not lines[0].endswith(b"}") else "ndjson"
-    if lines and VW_LINE.match(lines[0]):
+    if lines and (VW_LINE.match(lines[0]) or all(map(TAGGED_VW_LINE.match, lines))):
         return "vw"
     if any(map(LIBSVM_LINE.match, lines)):
         return "libsvm"

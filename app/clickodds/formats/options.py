@@ -10,6 +10,7 @@ from clickodds.errors import InvalidInput, quote
 
 Name = Literal["json", "ndjson", "vw", "libsvm", "csv", "tsv", "whitespace", "parquet"]
 DELIMITED = ("csv", "tsv", "whitespace")
+TABLES = (*DELIMITED, "parquet")
 COLUMN_OPTIONS = ("label", "positive", "weight", "context", "ignore", "columns")
 DIALECT_OPTIONS = ("delimiter", "decimal", "header", "skip")
 
@@ -35,7 +36,7 @@ class Format(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fie
 
     def __post_init__(self) -> None:
         if self.name not in DELIMITED:
-            for option in DIALECT_OPTIONS + (() if self.name == "parquet" else COLUMN_OPTIONS):
+            for option in DIALECT_OPTIONS + (() if self.name in TABLES else COLUMN_OPTIONS):
                 if getattr(self, option) is not None:
                     raise InvalidInput(f"--{option} does not apply to the format {self.name}")
 
