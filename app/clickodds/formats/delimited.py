@@ -84,10 +84,11 @@ def _parse(text: Array, form: Format, width: int) -> list[Any]:
         ragged.append(row)
         return "error"
 
+    data = codecs.BOM_UTF8 + text.tobytes()  # pyarrow drops one mark, which must not be a cell's.
     try:
         table = pyarrow.csv.read_csv(
-            pa.BufferReader(pa.py_buffer(text)),
-            pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=len(text)),
+            pa.BufferReader(data),
+            pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=len(data)),
             pyarrow.csv.ParseOptions(
                 delimiter=form.delimiter, newlines_in_values=True, invalid_row_handler=refuse
             ),

@@ -61,7 +61,7 @@ def resolve(head: bytes, form: Format) -> Format:
 def is_blank_separated(head: bytes) -> bool:
     text = _lines(head).read()
     delimited, blank = _agreement(text, _delimiter(text, "csv")), _agreement(text, BLANKS)
-    return blank > 2 * delimited
+    return blank >= max(2 * delimited, 1)
 
 
 def _lines(head: bytes) -> io.StringIO:
