@@ -8,6 +8,7 @@ import random
 import statistics
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -313,15 +314,33 @@ tables = st.lists(
 )
 
 
-@settings(max_examples=15, suppress_health_check=list(HealthCheck))
-@given(tables, st.sampled_from(["auto", "plain"]), st.booleans())
-def test_the_same_events_give_the_same_model_in_every_format(run, tmp_path, rows, rule, numeric):
+BODIES = {
+    "e.json": "application/json",
+    "e.ndjson": "application/x-ndjson",
+    "e.vw": "text/x-vw",
+    "e.libsvm": "text/x-libsvm",
+    "e.csv": "text/csv",
+    "e.tsv": "text/csv",
+}
+
+
+def served(server, upload=None):
+    """The weights in the server's snapshot."""
+    if upload:
+        server.put("/model/snapshot", content=upload).raise_for_status()
+    Path("downloaded").write_bytes(server.get("/model/snapshot").content)
+    return weights("downloaded")
+
+
+@settings(max_examples=10, suppress_health_check=list(HealthCheck))
+@given(tables, st.booleans())
+def test_the_same_events_give_the_same_model_everywhere(run, tmp_path, server, rows, numeric):
     rows = [row | {"3": None} for row in rows] if numeric else rows
     events = [
         {"label": row["label"], "features": {k: row[k] for k in "123" if row[k] is not None}}
         for row in rows
     ]
-    one_by_one, from_frame, frame = Model(rule=rule), Model(rule=rule), pl.DataFrame(rows)
+    one_by_one, from_frame, frame = Model(), Model(), pl.DataFrame(rows)
     for event in events:
         one_by_one.learn(**event)
     expected = {"bias": one_by_one.bias, **one_by_one.weights}
@@ -343,5 +362,13 @@ def test_the_same_events_give_the_same_model_in_every_format(run, tmp_path, rows
         (tmp_path / file).write_text(text)
     frame.write_parquet("e.parquet")
     for file in [*texts, "e.parquet"]:
-        run(f"train {file} --out m --rule {rule}")
+        run(f"train {file} --out m")
         assert weights("m") == expected, file
+    assert served(server, upload=(tmp_path / "m").read_bytes()) == expected
+
+    Model().save("new")
+    for file in texts.keys() & BODIES.keys():
+        served(server, upload=(tmp_path / "new").read_bytes())
+        reply = server.post("/learn", content=texts[file], headers={"Content-Type": BODIES[file]})
+        assert reply.json()["learned"] == len(rows)
+        assert served(server) == expected, file

@@ -19,6 +19,9 @@ from clickodds.formats.rows import whole_rows
 from clickodds.formats.scanning import check_utf8
 from clickodds.kernels import Array
 
+# Otherwise pyarrow takes SIGTERM over while it parses, and fails a read that a server must finish.
+pa.enable_signal_handlers(False)
+
 OPEN_QUOTE = 'a quote opens a cell and does not close it; a quote in a cell is written as "a""b"'
 
 
