@@ -20,9 +20,10 @@ os.environ["NUMBA_BOUNDSCHECK"] = "1"  # Numba reads it on import.
 import numpy as np
 
 import learning
-from clickodds import InvalidInput
-from clickodds.model import fields, files, snapshot
+from clickodds import InvalidInput, Model
+from clickodds.model import fields, files, ranking, snapshot
 from clickodds.model.exports import export
+from clickodds.settings import Limits
 
 TARGETS = {}
 WORDS = [
@@ -201,6 +202,27 @@ def libsvm(draw, folder):
         return " ".join([draw.choice(["+1", "-1"]), *pairs, draw.choice(["", "# c"])])
 
     exercise_new(draw, "\n".join(some(draw, line)), "libsvm", folder)
+
+
+@target
+def ranking_request(draw, _):
+    candidates = some(
+        draw, lambda: f'{{"id":{draw.getrandbits(40)},"features":{json_object(draw)}}}', 30
+    )
+    body = f'{{"context":{json_object(draw)},"candidates":[{",".join(candidates)}]}}'
+    learner, request = trained(draw), ranking.decode_request(mutated(draw, body))
+    slots = ranking.rank(learner, learner.encoder(Limits()), request).slots
+    assert all(0 < slot.probability < 1 for slot in slots)
+
+
+@target
+def single_events(draw, _):
+    """`Model.learn` has a workspace of its own, which each event overwrites."""
+    single, batched = Model(**(chosen := settings(draw))), Model(**chosen)
+    for event in map(json.loads, json_events(draw)):
+        single.learn(**event)
+        batched.learn_many([event])
+    assert single.weights == batched.weights
 
 
 class Members(list):
