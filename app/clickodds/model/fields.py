@@ -148,7 +148,8 @@ def count_arrival(stats: Record, row: int, event: int) -> None:
 @inline
 def count_value(stats: Record, row: U64, finest: bool) -> None:
     stats.seen += finest
-    stats.streak = 0 if finest & (row < stats.horizon) else stats.streak
+    if stats.streak and finest and row < stats.horizon:
+        stats.streak = 0
 
 
 @inline
