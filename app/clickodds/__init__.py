@@ -6,12 +6,13 @@ from typing import TYPE_CHECKING, Any
 from clickodds.errors import ClickoddsError, InvalidInput, Unavailable
 
 if TYPE_CHECKING:
+    from clickodds.client import AsyncClient, Client
     from clickodds.model.api import Model
 
-__all__ = ["ClickoddsError", "InvalidInput", "Model", "Unavailable"]
+__all__ = ["AsyncClient", "ClickoddsError", "Client", "InvalidInput", "Model", "Unavailable"]
 
 # Imported on first use, so that a program with only a client never loads Numba.
-_HOMES = {"Model": "model.api"}
+_HOMES = {"AsyncClient": "client", "Client": "client", "Model": "model.api"}
 
 
 def __getattr__(name: str) -> Any:
