@@ -8,7 +8,7 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
 from clickodds.errors import ClickoddsError, InvalidInput
-from clickodds.server import hot_docs, routes, schemas
+from clickodds.server import hot_docs, pages, routes, schemas
 from clickodds.server.access import HEALTH_PATHS
 from clickodds.server.monitoring import Monitor
 from clickodds.server.problems import Refused, problem
@@ -33,6 +33,7 @@ def create_api(service: Service, monitor: Monitor) -> FastAPI:
         title="clickodds",
         summary="Learns click probabilities from a live stream.",
         version=version("clickodds"),
+        docs_url=None,
         redoc_url=None,
         redirect_slashes=False,
         generate_unique_id_function=lambda route: route.name,
@@ -44,6 +45,7 @@ def create_api(service: Service, monitor: Monitor) -> FastAPI:
     api.state.service, api.state.monitor = service, monitor
     for router in (hot_docs.router, routes.model, routes.snapshots, routes.health):
         api.include_router(router)
+    pages.mount(api)
     for kind in (ClickoddsError, HTTPException, RequestValidationError, Exception):
         api.add_exception_handler(kind, _as_problem)
     return api
