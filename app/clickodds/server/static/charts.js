@@ -42,7 +42,7 @@ function chart(id, { x, y, lines }) {
     scales: { x: { time: x.key === "time", range: x.range }, y: { range: y.range } },
     axes: [
       axis(x.format, { size: 26, space: x.space, grid: { show: false } }),
-      axis(y.format, { size: 46 }),
+      axis(y.format, { size: 52 }),
     ],
     series: [
       { value: legend(x.format) },

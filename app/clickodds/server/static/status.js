@@ -27,7 +27,7 @@ function showBanners({ paused, log, impressions }) {
   showCause("trouble", log.trouble);
   $("#silent").hidden = !impressions.feed_silent;
   $("#paused").hidden = !paused;
-  if (log.trouble) showState("Storage trouble", "bad");
+  if (log.trouble) showState("Trouble", "bad");
   else if (paused) showState("Paused", "warn");
   else if (impressions.feed_silent) showState("No clicks", "bad");
   else showState("Live", "good");
