@@ -8,6 +8,7 @@ is `TIME-HASH.incoming`.
 import contextlib
 import hashlib
 import logging
+import re
 import time
 from collections.abc import Callable
 from datetime import UTC, datetime
@@ -28,6 +29,8 @@ from clickodds.service.retention import HOUR, NEWEST, Reason, SnapshotInfo, kept
 from clickodds.storage.interfaces import Shelf, reporting
 
 SUFFIXES = (".json", ".snapshot", ".state")
+PART = re.compile(r"(\d{12})\.(snapshot|state)")
+INCOMING = re.compile(r"(\d+)-\w+\.incoming")
 logger = logging.getLogger("clickodds")
 
 
@@ -37,8 +40,9 @@ class Catalog:
         self.listed: list[SnapshotInfo] = []  # As of the last look, newest first.
         self._unreadable: set[str] = set()
 
-    def refresh(self) -> list[SnapshotInfo]:
-        known = {f"{info.id}.json": info for info in self.listed}
+    def refresh(self, anew: bool = False) -> list[SnapshotInfo]:
+        """List the shelf. `anew` reads known descriptions again: a rewound log reuses ids."""
+        known = {} if anew else {f"{info.id}.json": info for info in self.listed}
         with reporting("list the snapshots"):
             names = [name for name in self.shelf.names() if name.endswith(".json")]
             infos = [known.get(name) or self._read_info(name) for name in sorted(names)[::-1]]
@@ -51,9 +55,10 @@ class Catalog:
                 return info
         raise NotFound(f"there is no snapshot {quote(id)}; GET /snapshots lists them")
 
-    def restarts(self) -> list[SnapshotInfo]:
-        """Those that still have the state that a restart needs, newest first."""
-        listed, names = self.refresh(), set(self.shelf.names())
+    def restarts(self, listed: list[SnapshotInfo]) -> list[SnapshotInfo]:
+        """Those that still have the state that a restart needs."""
+        with reporting("list the snapshots"):
+            names = set(self.shelf.names())
         return [info for info in listed if f"{info.id}.state" in names]
 
     def publish(self, point: Checkpoint, reason: Reason) -> SnapshotInfo:
@@ -120,26 +125,30 @@ class Catalog:
     def prune(self, replacements: dict[str, int]) -> int:
         """Delete what is not kept. Returns the position up to which the log is not needed."""
         with reporting("delete old snapshots"):
-            restarts, listed, now = self.restarts(), self.listed, time.time()
-            base = restarts[1].position if len(restarts) > 1 else 0
-            wanted = {info.id for info in restarts[:NEWEST]}
-            keep = kept(listed, now) | wanted
+            listed, now = self.refresh(), time.time()
+            restarts = self.restarts(listed)
+            keep = kept(listed, now) | {info.id for info in restarts[:NEWEST]}
+            for info in restarts[NEWEST:]:
+                self.shelf.delete(f"{info.id}.state")
             for info in listed:
                 if info.id not in keep:
                     self.delete(info.id)
-            for name in self.shelf.names():
-                id, _, kind = name.partition(".")
-                if kind == "incoming":  # Its record may still be on its way.
-                    stale = now - int(id.partition("-")[0]) / 1e9 > HOUR
-                    unneeded = replacements[name] <= base if name in replacements else stale
-                else:  # Beyond `base`, another node may be writing it.
-                    behind = id.isdigit() and int(id) < base
-                    unneeded = behind and {
-                        "state": id not in wanted,
-                        "snapshot": id not in keep,
-                    }.get(kind, False)
+            base = restarts[1].position if len(restarts) > 1 else 0
+            # What nothing names may still be on its way from another node, so it gets an hour.
+            old = [info.position for info in listed if now - info.time.timestamp() > HOUR]
+            names = set(self.shelf.names())
+            for name in names:
+                if name in replacements:
+                    unneeded = replacements[name] <= base
+                elif match := INCOMING.fullmatch(name):
+                    unneeded = now - int(match[1]) / 1e9 > HOUR
+                elif (match := PART.fullmatch(name)) and f"{match[1]}.json" not in names:
+                    unneeded = int(match[1]) < max(old, default=0)
+                else:
+                    unneeded = False
                 if unneeded:
                     self.shelf.delete(name)
+        self.refresh()
         return base
 
     def _put(self, name: str, write: Callable[[Path], Any]) -> int:
@@ -157,7 +166,7 @@ class Catalog:
                 return info
         except FileNotFoundError:
             return None
-        except (msgspec.DecodeError, UnicodeDecodeError, InvalidSnapshot):
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError, InvalidSnapshot):
             pass
         if name not in self._unreadable:
             self._unreadable.add(name)

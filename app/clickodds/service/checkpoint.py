@@ -11,7 +11,7 @@ from typing import NamedTuple
 import msgspec
 import xxhash
 
-from clickodds.errors import InvalidSnapshot, NewerFormat
+from clickodds.errors import InvalidSettings, InvalidSnapshot, NewerFormat
 from clickodds.model import snapshot
 from clickodds.model.learner import Learner
 from clickodds.service import records
@@ -92,10 +92,10 @@ def restore(learner: Learner, rest: Path) -> State:
         for page in map(msgspec.msgpack.Decoder(Page).decode, pages):
             impressions += page.impressions
             receipts += page.receipts
-    except msgspec.DecodeError as error:
+        waiting = Waiting(ledger.joins, ledger.feed, impressions)
+        return State(learner, ledger, waiting, Receipts(receipts))
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError, InvalidSettings) as error:
         raise InvalidSnapshot(f"the state beside the snapshot is damaged: {error}") from None
-    waiting = Waiting(ledger.joins, ledger.feed, impressions)
-    return State(learner, ledger, waiting, Receipts(receipts))
 
 
 def _read_pages(path: Path) -> Iterator[bytes]:

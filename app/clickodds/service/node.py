@@ -9,12 +9,17 @@ import logging
 import queue
 import secrets
 import threading
-import time
 from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any
 
-from clickodds.errors import ClickoddsError, OutcomeUnknown, StorageError, Unavailable
+from clickodds.errors import (
+    ClickoddsError,
+    InvalidSettings,
+    OutcomeUnknown,
+    StorageError,
+    Unavailable,
+)
 from clickodds.service import records
 from clickodds.service.catalog import Catalog
 from clickodds.service.replica import BrokenRecord, Replica
@@ -27,6 +32,7 @@ from clickodds.settings import (
     given,
     validated,
 )
+from clickodds.storage.folder import MEMBERSHIP
 from clickodds.storage.interfaces import Gap, Log, Payload, Shelf
 
 GROUP_BYTES = 8 * MIB
@@ -47,7 +53,7 @@ class Pending:
 class Node:
     def __init__(self, settings: ServerSettings, log: Log, shelf: Shelf) -> None:
         self.settings, self.log, self.catalog = settings, log, Catalog(shelf)
-        self.replica = Replica(log, self.catalog, settings, set(settings.skip_record))
+        self.replica = Replica(log, self.catalog, settings, settings.skip_record)
         self.reloading: str | None = None  # Why the state is being built anew.
         self.write_trouble: Unavailable | None = None  # What the last append met.
         self._tokens = itertools.count(secrets.randbits(62))
@@ -60,6 +66,10 @@ class Node:
     def start(self) -> str | None:
         """Recover, and apply the settings that were given. Says what was recovered from."""
         model, stream = given(self.settings, ModelSettings), given(self.settings, StreamSettings)
+        if not self.log.shared and (note := self.settings.data_dir / MEMBERSHIP).exists():
+            raise StorageError(
+                f"this node belongs to a cluster; give --cluster, or delete {note} to run it alone"
+            )
         how = self._recover()
         if how is None:
             start = records.Start(
@@ -70,8 +80,11 @@ class Node:
             )
             self.log.append([Payload(records.encode(start), b"")])
             self.log.settle()
-            self.replica.recover()
+            self._recover()
         state = self.replica.state
+        last = state.ledger.position
+        if not self.replica.broken and max(self.settings.skip_record, default=0) > last:
+            raise InvalidSettings(f"skip_record: the log ends at record {last}")
         changes = state.learner.settings.changed(model) != state.learner.settings
         self._appender.start()
         self._follower.start()
@@ -85,6 +98,7 @@ class Node:
             self._appender.join()
         self._stopping.set()
         if self._follower.is_alive():
+            self._append([])  # The journal ends its reader's wait.
             self._follower.join()
         self._give_up("the service is stopping")
 
@@ -127,7 +141,8 @@ class Node:
                     group.append(pending)
                     size += len(pending.payload.body)
             except queue.Empty:
-                if self.replica.state.waiting.by_id:
+                # A tick closes windows, and shows an idle node that Valkey takes writes again.
+                if self.replica.state.waiting.by_id or (self.write_trouble and self.log.shared):
                     self.submit(records.Tick())
             self._append([pending for pending in group if pending.urgent], urgent=True)
             self._append([pending for pending in group if not pending.urgent])
@@ -138,8 +153,8 @@ class Node:
             return
         self._in_log.update({pending.token: pending for pending in group})
         try:
-            if self.replica.broken:
-                raise Unavailable(self.replica.broken)
+            if reason := self.unready:
+                raise Unavailable(reason)
             self.log.append([pending.payload for pending in group], urgent)
         except Exception as error:
             if not isinstance(error, Unavailable):
@@ -161,13 +176,13 @@ class Node:
                 self._follow_some()
             except Unavailable as error:
                 self._give_up(str(error))
-                time.sleep(RETRY_SECONDS)
+                self._stopping.wait(RETRY_SECONDS)
             except Gap as gap:
-                if not self.reloading:
+                if (reason := f"reloading the model: {gap}") != self.reloading:
                     logger.warning("Reloading the model: %s", gap)
-                self.reloading = f"reloading the model: {gap}"
-                self._give_up(self.reloading)
-                time.sleep(RETRY_SECONDS)
+                self.reloading = reason
+                self._give_up(reason)
+                self._stopping.wait(RETRY_SECONDS)
             except Exception as error:
                 logger.exception("Learning has stopped")
                 self.replica.broken = self.replica.broken or f"learning has stopped: {error}"
@@ -176,11 +191,12 @@ class Node:
         replica = self.replica
         if replica.broken:
             self._give_up(replica.broken)
-            time.sleep(RETRY_SECONDS)
+            self._stopping.wait(RETRY_SECONDS)
         elif self.reloading:
             if not (how := replica.recover()):
                 raise StorageError("the log is empty")
             logger.info("Reloaded from %s", how)
+            self._give_up(self.reloading)  # A replay answers nobody.
             self.reloading = None
         else:
             try:

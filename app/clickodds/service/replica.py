@@ -2,7 +2,7 @@
 
 import logging
 import threading
-from collections.abc import Collection
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from clickodds.errors import InvalidSnapshot, NewerFormat, StorageError, Unavailable
@@ -38,14 +38,15 @@ class Replica:
     state: State
     scorer: Scorer
 
-    def __init__(self, log: Log, catalog: Catalog, limits: Limits, skip: Collection[int]) -> None:
+    def __init__(self, log: Log, catalog: Catalog, limits: Limits, skip: Iterable[int]) -> None:
         self.lock = threading.Lock()  # Held while the state changes.
         self.broken: str | None = None
         self.digests: dict[int, str] = {}  # At the latest marks of other nodes.
-        self._log, self._catalog, self._limits, self._skip = log, catalog, limits, skip
+        self._log, self._catalog, self._limits, self._skip = log, catalog, limits, set(skip)
 
     def recover(self) -> str | None:
         """Build the state from a snapshot and the log. Says how, or None if both are empty."""
+        self.broken = None
         try:
             return self._rebuild(None)
         except BrokenRecord as error:
@@ -74,6 +75,8 @@ class Replica:
 
     def decode(self, entry: Entry) -> Any:
         """An entry's record, or None if it is to be passed over."""
+        if not entry.head and entry.position - 1 in self._skip:  # The same stretch of damage.
+            self._skip.add(entry.position)
         if entry.position in self._skip:
             logger.warning("Passing over record %d", entry.position)
             return None
@@ -93,9 +96,10 @@ class Replica:
         try:
             state.advance(entry.time)
             return state.apply(record, entry.body, prepared, self._catalog.load_incoming)
-        except Unavailable as error:  # The shelf is out of reach, which is not the record's fault.
-            raise Gap(str(error)) from error
         except Exception as error:
+            # A shared shelf can be out of reach, or pruned already: not the record's fault.
+            if self._log.shared and isinstance(error, Unavailable | OSError):
+                raise Gap(f"could not fetch an uploaded model: {error}") from error
             raise BrokenRecord(entry.position, repr(error)) from error
 
     def _rebuild(self, stop: int | None) -> str | None:
@@ -114,12 +118,15 @@ class Replica:
                     break
         except Gap as gap:
             raise Gap("; ".join([*damaged.values(), str(gap)])) from None
-        if not state:
-            if self._catalog.shelf.names():
-                raise StorageError(
-                    "; ".join([*damaged.values(), "there is no log to rebuild the model from"])
-                )
+        if not state and not self._catalog.shelf.names():
             return None
+        if not state:
+            raise Gap("; ".join([*damaged.values(), "there is no log to rebuild the model from"]))
+        if not stop and state.ledger.position < int(newest := max(damaged, default="0")):
+            raise Gap(
+                f"{damaged[newest]}, and the log ends before it; to go on without the events in "
+                "between, move that snapshot's files away"
+            )
         for id in damaged:
             self._catalog.set_aside(id)
         self._catalog.refresh()
@@ -130,7 +137,7 @@ class Replica:
 
     def _newest_sound_snapshot(self, stop: int | None) -> tuple[State | None, str, dict[str, str]]:
         damaged: dict[str, str] = {}
-        for info in self._catalog.restarts():
+        for info in self._catalog.restarts(self._catalog.refresh(anew=True)):
             if stop is None or info.position < stop:
                 try:
                     return self._catalog.load(info), f"snapshot {info.id} and ", damaged
@@ -151,4 +158,7 @@ def _started(entry: Entry, record: Any) -> State:
     if not isinstance(record, records.Start):
         raise StorageError(f"record {entry.position} does not start a log")
     checkpoint.check_fold(record.fold)
-    return State.started(record)
+    try:
+        return State.started(record)
+    except Exception as error:
+        raise BrokenRecord(entry.position, repr(error)) from error

@@ -1,7 +1,7 @@
 """Which snapshots are kept."""
 
 from datetime import datetime
-from typing import Literal
+from typing import Annotated, Literal
 
 import msgspec
 
@@ -14,7 +14,7 @@ Reason = Literal["interval", "log_size", "shutdown", "manual", "replaced"]
 
 class SnapshotInfo(msgspec.Struct, frozen=True):
     id: str
-    time: datetime
+    time: Annotated[datetime, msgspec.Meta(tz=True)]
     reason: Reason
     position: int
     log_bytes: int

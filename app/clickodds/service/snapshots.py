@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from clickodds.durable import scratch_file
-from clickodds.errors import ClickoddsError, InvalidSnapshot, StorageFull
+from clickodds.errors import ClickoddsError, InvalidSnapshot, StorageFull, Unavailable
 from clickodds.model import files, snapshot
 from clickodds.model.learner import Learner
 from clickodds.service import records
@@ -17,7 +17,6 @@ from clickodds.settings import MIB
 from clickodds.storage.interfaces import reporting
 
 LOOK_EVERY = 0.2
-RETRY_AFTER = 2.0
 logger = logging.getLogger("clickodds")
 
 
@@ -59,18 +58,18 @@ class Snapshots:
             point = self._node.submit(records.Mark(), prepared=True, urgent=True).result()
             self._node.log.settle()
             info = self._catalog.publish(point, reason)
-            self._node.log.trim(self._catalog.prune(self._node.replica.state.ledger.replacements))
-            self._catalog.refresh()
+            try:
+                replacements = self._node.replica.state.ledger.replacements
+                self._node.log.trim(self._catalog.prune(replacements))
+            except Unavailable as error:  # The snapshot stands, and the next one tidies up.
+                logger.error("%s", error)
             self.failure = None
             return info
 
     def delete(self, id: str) -> None:
         with self._lock:
-            self._catalog.find(id)
-            first, _ = self._node.log.span()
-            others = [info for info in self._catalog.restarts() if info.id != id]
-            if first > 1 and not any(info.position + 1 >= first for info in others):
-                self.take("interval")  # A restart would have nothing to begin from.
+            if self._catalog.find(id) in self._catalog.restarts(self._catalog.refresh())[:1]:
+                self.take("interval")  # Only the newest is sure to have all that follows it.
             with reporting("delete the snapshot"):
                 self._catalog.delete(id)
             self._catalog.refresh()
@@ -107,16 +106,17 @@ class Snapshots:
         self._node.submit(records.Replace(name), prepared=learner).result()
 
     def _keep(self) -> None:
-        pause = LOOK_EVERY
+        # A failing snapshot costs a copy of the model; a cluster must also watch its lag.
+        pause, longest = LOOK_EVERY, 1 if self._node.log.shared else 60
         while not self._stopping.wait(min(pause, self._node.settings.snapshot_interval)):
             try:
                 self._look()
-                pause = LOOK_EVERY
+                self.failure, pause = None, LOOK_EVERY
             except Exception as error:
                 if str(error) != self.failure:
                     expected = isinstance(error, ClickoddsError)
                     logger.error("No snapshot was taken: %s", error, exc_info=not expected)
-                self.failure, pause = str(error), RETRY_AFTER
+                self.failure, pause = str(error), min(2 * pause, longest)
 
     def _look(self) -> None:
         node = self._node
@@ -124,7 +124,7 @@ class Snapshots:
             self._compare_with_others()
         if node.unready or not self._due():
             return
-        with node.log.lease() as my_turn:
+        with self._lock, node.log.lease() as my_turn:
             self._catalog.refresh()
             if my_turn and (reason := self._due()):
                 self.take(reason)
@@ -136,7 +136,7 @@ class Snapshots:
             if digests.get(info.position, info.digest) != info.digest and not node.reloading:
                 node.reloading = f"this node's state differs from snapshot {info.id}"
                 logger.error("Reloading the model: %s", node.reloading)
-        last, position, now = node.log.span()[1], replica.state.ledger.position, time.monotonic()
+        last, position, now = node.log.end(), replica.state.ledger.position, time.monotonic()
         if position >= self._target[0] or last < self._target[0]:
             self._target = (last, now)
         self.lag, self.seconds_behind = max(last - position, 0), now - self._target[1]
@@ -158,5 +158,5 @@ class Snapshots:
         if behind[0] >= self._log_bytes or (full and behind[1] > MIB // 16):
             return "log_size"
         last = max([self._started] + [info.time.timestamp() for info in listed[:1]])
-        due = time.time() - last >= node.settings.snapshot_interval
+        due = abs(time.time() - last) >= node.settings.snapshot_interval  # Clocks can be set back.
         return "interval" if due and self._changed() else None

@@ -12,6 +12,11 @@ from clickodds import durable
 from clickodds.errors import StorageError
 
 FORMAT = 1
+MEMBERSHIP = "cluster"  # Holds the identity of the cluster that the node has joined.
+# The top of the folder may hold the user's own files too.
+LEFTOVERS = [durable.TEMPORARY + "[0-9a-f]" * 16] + [
+    f"{ours}/{durable.TEMPORARY}*" for ours in ("journal", "snapshots", "scratch")
+]
 
 
 @contextlib.contextmanager
@@ -23,8 +28,8 @@ def claimed(folder: Path) -> Iterator[None]:
             durable.make_folder(folder)
             held.enter_context(lock)
             _check_format(folder / "format")
-            for pattern in ("", "journal/", "snapshots/"):
-                for leftover in folder.glob(pattern + durable.TEMPORARY + "*"):
+            for pattern in LEFTOVERS:
+                for leftover in folder.glob(pattern):
                     leftover.unlink()
         except filelock.Timeout:
             raise StorageError(
@@ -49,7 +54,7 @@ def _check_format(marker: Path) -> None:
 class FolderShelf:
     def __init__(self, folder: Path) -> None:
         durable.make_folder(folder)
-        durable.sync(folder)
+        durable.sync(folder)  # A killed process may have left names that are not yet durable.
         durable.sync(folder.parent)
         self.scratch = self._folder = folder
 

@@ -46,8 +46,8 @@ class Log(Protocol):
     def trim(self, position: int) -> None:
         """Allow the entries up to a position to be forgotten."""
 
-    def span(self) -> tuple[int, int]:
-        """The first position that is still kept, and the last that was written."""
+    def end(self) -> int:
+        """The last position that was written."""
 
     def lease(self) -> AbstractContextManager[bool]:
         """Whether it is this node's turn to take a periodic snapshot."""

@@ -42,6 +42,8 @@ class Journal:
         starts = self._starts()
         if starts and starts[0] > after + 1:
             raise Gap(f"the journal starts at record {starts[0]}, and {after + 1} is needed")
+        if after and not starts:
+            logger.warning("There is no journal; going on from the snapshot alone")
         last = after
         for start, following in zip(starts, [*starts[1:], None], strict=False):
             if following is None or following > after + 1:
@@ -49,6 +51,7 @@ class Journal:
                     raise Gap(f"the journal lacks records {last + 1} to {start - 1}")
                 last = yield from self._read_segment(start, following, after)
         self._last = self._synced = max(last, after)
+        self._fresh = queue.SimpleQueue()
         with reporting("open the journal"):
             self._begin_segment()
 
@@ -87,8 +90,8 @@ class Journal:
                 if following <= position + 1:
                     self._path(start).unlink()
 
-    def span(self) -> tuple[int, int]:
-        return min(self._starts(), default=1), self._last
+    def end(self) -> int:
+        return self._last
 
     def lease(self) -> contextlib.AbstractContextManager[bool]:
         return contextlib.nullcontext(True)
@@ -127,7 +130,7 @@ class Journal:
                 beyond_hole.append(frame)
                 while beyond_hole:
                     entry = beyond_hole[0].entry
-                    if not following and max(frame.synced, last) + 1 < entry.position:
+                    if not following and frame.synced <= last < entry.position - 1:
                         break
                     yield from _damaged(max(last, after) + 1, entry.position)
                     if entry.position > after:

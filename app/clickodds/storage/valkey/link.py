@@ -4,6 +4,7 @@ import contextlib
 import time
 from collections.abc import Iterator, Sequence
 from typing import Any
+from urllib.parse import urlsplit
 
 import valkey
 from valkey import exceptions
@@ -40,13 +41,12 @@ Command = Sequence[Any]
 class Link:
     def __init__(self, url: str) -> None:
         try:
-            self.client: Any = valkey.Valkey.from_url(
-                url, socket_timeout=TIMEOUT, socket_connect_timeout=TIMEOUT, socket_keepalive=True
-            )
-        except ValueError:
+            self.client = _client(url)
+        except (ValueError, TypeError, exceptions.ValkeyError):  # They may quote the password.
             raise InvalidSettings(
-                "cluster: expected valkey://[:password@]host[:port][/db], or valkeys:// for TLS; "
-                "redis:// and rediss:// work too"
+                "cluster: expected valkey://[[user]:password@]host[:port][/db], with any / ? # @ "
+                "in the password percent-encoded; valkeys:// is for TLS, with options such as "
+                "?ssl_ca_certs=FILE, and redis:// and rediss:// work too"
             ) from None
         where = self.client.connection_pool.connection_kwargs
         self.address = where.get("path") or f"{where.get('host')}:{where.get('port', 6379)}"
@@ -106,3 +106,16 @@ class Link:
                 f"Valkey at {self.address} could lose acknowledged events; it needs "
                 + ", ".join(needs)
             )
+
+
+def _client(url: str) -> Any:
+    parts = urlsplit(url)
+    if "@" in parts.path + parts.query + parts.fragment:
+        raise ValueError("a part of the password would be taken for the host")
+    # Left to itself, the library accepts a trusted certificate of any other host.
+    tls = {"ssl_check_hostname": True} if parts.scheme in ("valkeys", "rediss") else {}
+    client = valkey.Valkey.from_url(
+        url, socket_timeout=TIMEOUT, socket_connect_timeout=TIMEOUT, socket_keepalive=True, **tls
+    )
+    client.connection_pool.make_connection()  # This checks the options, and does not connect.
+    return client

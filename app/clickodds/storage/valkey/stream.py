@@ -35,40 +35,45 @@ class Head(msgspec.Struct, array_like=True):
 _decode_head = msgspec.msgpack.Decoder(Head).decode
 
 
+def identify(link: Link) -> str:
+    """The identity of the log that Valkey holds, or nothing."""
+    with link.talking() as client:
+        return str(client.get(IDENTITY) or b"", "ascii", "replace")
+
+
+def found(link: Link) -> str:
+    """Create the log, unless another node is quicker. Returns the identity that counts."""
+    identity = secrets.token_hex(8)
+    with link.talking() as client:
+        for key in _keys(identity):  # The one command that makes an empty stream.
+            client.xgroup_create(key, "none", mkstream=True)
+            client.xgroup_destroy(key, "none")
+        if not client.set(IDENTITY, identity, nx=True):
+            client.delete(*_keys(identity))
+    return identify(link)
+
+
 class Stream:
     shared = True
     failure: str | None = None
 
-    def __init__(self, link: Link) -> None:
-        self._link = link
-        self._heads = self._bodies = ""
+    def __init__(self, link: Link, identity: str) -> None:
+        self._link, self._identity = link, identity
+        self._heads, self._bodies = _keys(identity)
+        self._lost = (
+            f"Valkey at {link.address} has lost the log; restore its data, or save this node's "
+            "model with GET /model/snapshot before you stop it"
+        )
         self._skew = 0.0  # Of Valkey's clock, which all nodes go by.
         self._own: dict[bytes, bytes] = {}  # Bodies that need not be read back, by nonce.
         self._latest: tuple[int, bytes] = (0, b"")  # The last entry read, to notice a rewind by.
 
-    def exists(self) -> bool:
-        with self._link.talking() as client:
-            identity = client.get(IDENTITY)
-            self._skew = _skew(client.time())
-        if identity:
-            self._heads, self._bodies = _keys(identity.decode())
-        return bool(identity)
-
-    def create(self) -> None:
-        identity = secrets.token_hex(8)
-        with self._link.talking() as client:
-            for key in _keys(identity):  # The one command that makes an empty stream.
-                client.xgroup_create(key, "none", mkstream=True)
-                client.xgroup_destroy(key, "none")
-            if not client.set(IDENTITY, identity, nx=True):
-                client.delete(*_keys(identity))
-
     def replay(self, after: int) -> Iterator[Entry]:
-        if not self.exists():
-            raise Gap(f"Valkey at {self._link.address} has lost the log")
+        if identify(self._link) != self._identity:
+            raise Gap(self._lost)
         self._latest = (0, b"")
         self._own.clear()
-        _, last = self.span()
+        last = self.end()
         while entries := self._read(after, None):
             yield from entries
             if (after := entries[-1].position) >= last:
@@ -92,7 +97,7 @@ class Stream:
             with self._link.talking(writing=True) as client:
                 ids = self._link.force(*commands) if urgent else _transact(client, commands)
             if not all(ids):
-                raise Unavailable(f"Valkey at {self._link.address} has lost the log")
+                raise Unavailable(self._lost)
         except Unavailable:
             for nonce in own:
                 self._own.pop(nonce, None)
@@ -107,16 +112,12 @@ class Stream:
             keys = (self._heads, self._bodies)
             self._link.force(*(("XTRIM", key, "MINID", f"0-{position}") for key in keys))
 
-    def span(self) -> tuple[int, int]:
+    def end(self) -> int:
         with self._link.talking() as client:
             asked = client.pipeline(transaction=False)
-            asked.xrange(self._heads, count=1).xrevrange(self._heads, count=1).time()
-            first, last, now = asked.execute()
-        self._skew = _skew(now)
-        if not first:
-            return 1, 0
-        start = _position(first[0][0])
-        return start + (start > 1), _position(last[0][0])
+            last, (seconds, microseconds) = asked.xrevrange(self._heads, count=1).time().execute()
+        self._skew = seconds + microseconds / 1e6 - time.time()
+        return _position(last[0][0]) if last else 0
 
     @contextlib.contextmanager
     def lease(self) -> Iterator[bool]:
@@ -137,21 +138,21 @@ class Stream:
         with self._link.talking() as client:
             asked, at = client.pipeline(transaction=False), f"0-{after}"
             asked.xread({self._heads: at}, HEADS_AT_ONCE, block).xrange(self._heads, at, at)
-            found, anchor = asked.execute()
+            news, anchor = asked.execute()
             if after and not anchor:
                 raise Gap(f"the cluster's log no longer has record {after}")
-            if after == self._latest[0] > 0 and _head(anchor[0]).nonce != self._latest[1]:
+            nonce = _head(anchor[0]).nonce if after else b""
+            if after == self._latest[0] and nonce != self._latest[1]:
                 raise Gap(f"the cluster's log has been rewound to before record {after}")
             heads, size = [], 0
-            for position, item in enumerate(found[0][1] if found else [], after + 1):
+            for position, item in enumerate(news[0][1] if news else [], after + 1):
                 if _position(item[0]) != position:
                     raise Gap(f"the cluster's log no longer has record {position}")
                 heads.append(_head(item))
                 if (size := size + heads[-1].size) >= BYTES_AT_ONCE:
                     break
             bodies = self._bodies_of(client, heads, after + 1)
-        if heads:
-            self._latest = (after + len(heads), heads[-1].nonce)
+        self._latest = (after + len(heads), heads[-1].nonce if heads else nonce)
         pairs = enumerate(zip(heads, bodies, strict=True), after + 1)
         return [Entry(position, head.time, head.head, body) for position, (head, body) in pairs]
 
@@ -186,7 +187,3 @@ def _head(item: Any) -> Head:
 
 def _position(id: bytes) -> int:
     return int(id.removeprefix(b"0-"))
-
-
-def _skew(server_time: tuple[int, int]) -> float:
-    return server_time[0] + server_time[1] / 1e6 - time.time()
