@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from cyclopts import Parameter
 from pydantic import BaseModel, ValidationError
-from pydantic_settings import BaseSettings, SettingsConfigDict, TomlConfigSettingsSource
+from pydantic_settings import BaseSettings, InitSettingsSource, SettingsConfigDict
 
 from clickodds.errors import InvalidSettings
 from clickodds.settings import ServerSettings, explained, given
@@ -26,14 +26,20 @@ def configured(flags: BaseModel | None, file: Path | None) -> ServerSettings:
 
         @classmethod
         def settings_customise_sources(cls, kind: Any, /, **sources: Any) -> Any:  # type: ignore[override]
-            toml = TomlConfigSettingsSource(kind, file)
+            toml = InitSettingsSource(kind, _read(file) if file else {})
             return sources["init_settings"], sources["env_settings"], toml
 
-    if file and not file.is_file():
-        raise InvalidSettings("no such file", file=str(file))
     try:
         return Sources(**(given(flags, type(flags)) if flags else {}))
     except ValidationError as error:
         raise explained(error) from None
+
+
+def _read(file: Path) -> dict[str, Any]:
+    if not file.is_file():
+        raise InvalidSettings("no such file", file=str(file))
+    try:
+        table = tomllib.loads(file.read_text("utf-8-sig"))
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
         raise InvalidSettings(f"not TOML: {error}", file=str(file)) from None
+    return {name.replace("-", "_"): value for name, value in table.items()}

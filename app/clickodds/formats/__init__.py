@@ -11,7 +11,8 @@ from clickodds.formats.scanning import read_scanned
 
 __all__ = ["Format", "checked", "read"]
 
-MAX_KEPT_BYTES = 2**28
+KEPT_PER_BYTE = 32  # Batches of ordinary events take 10 to 25 times the size of their text.
+MAX_KEPT_BYTES = 2**29
 
 
 def read(stream: IO[bytes], form: Format, encoder: Encoder, labelled: bool) -> Iterator[Batch]:
@@ -34,15 +35,19 @@ def read(stream: IO[bytes], form: Format, encoder: Encoder, labelled: bool) -> I
     return read_scanned(stream, vw.scan if form.name == "vw" else libsvm.scan, encoder, labelled)
 
 
-def checked(batches: Callable[[], Iterator[Batch]]) -> Iterable[Batch]:
+def checked(batches: Callable[[], Iterator[Batch]], size: int = MAX_KEPT_BYTES) -> Iterable[Batch]:
     """Read everything, so that an error comes before anything is learned.
 
-    The batches are kept for learning, or read a second time if they would take too much memory.
+    The batches are kept for learning, or read a second time if they would take too much memory
+    for an input of this `size`.
     """
-    kept, size = [], 0
+    kept: list[Batch] = []
+    room, text = min(KEPT_PER_BYTE * size + 2**20, MAX_KEPT_BYTES), None
     for batch in batches():
-        size += sum(part.nbytes for part in batch)
+        # Slices of one text share everything but their terms.
+        room -= batch.terms.nbytes if batch.text is text else sum(part.nbytes for part in batch)
+        text = batch.text
         kept.append(batch)
-        if size > MAX_KEPT_BYTES:
+        if room < 0:
             kept.clear()
-    return kept if size <= MAX_KEPT_BYTES else batches()
+    return kept if room >= 0 else batches()

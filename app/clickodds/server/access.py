@@ -51,7 +51,7 @@ class Access:
             return Refused(403, "pages of another origin may not call this service")
         if not self._token:
             # A page whose own name resolves to loopback would pass for the same origin.
-            if _names_loopback(host):
+            if not host or _names_loopback(host):  # Browsers always send one.
                 return None
             return Refused(403, "the Host must be localhost, unless a token is set")
         if path in PAGE_PATHS or path.startswith("/static/"):

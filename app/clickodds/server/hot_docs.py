@@ -5,6 +5,7 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Body, Header, Query
 
 from clickodds.server import schemas
+from clickodds.server.options import TABLE_OPTIONS
 from clickodds.service.receipts import MAX_KEY_BYTES
 
 CONTEXT = {"country": "DE", "device": "phone"}
@@ -16,14 +17,20 @@ TEXTS = {
     "text/x-vw": "1 | ad:a17 price:129.9\n",
     "text/x-libsvm": "1 3:0.5 17:1\n",
     "text/csv": "label,ad,price\n1,a17,129.9\n0,b4,20\n",
+    "text/tab-separated-values": "label\tad\n1\ta17\n",
 }
+TEXT = {"type": "string"}
 TEXT_BODIES = {
     "requestBody": {
         "content": {
-            media_type: {"schema": {"type": "string"}, "example": example}
+            media_type: {"schema": TEXT, "example": example}
             for media_type, example in TEXTS.items()
         }
-    }
+    },
+    "parameters": [
+        {"name": name, "in": "query", "description": f"Tables only. {text}", "schema": TEXT}
+        for name, text in TABLE_OPTIONS.items()
+    ],
 }
 
 router = APIRouter(tags=["events"])

@@ -11,6 +11,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from prometheus_client.registry import Collector
 
 from clickodds.model.metrics import entropy
+from clickodds.server.budget import Budget
 from clickodds.service.service import Service
 
 BUCKETS = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1.0, 5.0, 30.0)
@@ -34,9 +35,9 @@ class Traffic:
 
 
 class Monitor(Collector):
-    def __init__(self, service: Service) -> None:
+    def __init__(self, service: Service, budget: Budget) -> None:
         self.traffic, self.registry = Traffic(), CollectorRegistry()
-        self._service = service
+        self._service, self._budget = service, budget
         self._samples: deque[tuple[float, ...]] = deque(maxlen=HISTORY + 1)
         self.registry.register(self)
         ProcessCollector(registry=self.registry)
@@ -72,6 +73,7 @@ class Monitor(Collector):
             ("paused", "1 while learning is paused.", ledger.paused),
             ("ready", "1 while /readyz succeeds.", not service.unready),
             ("storage_trouble", "1 while writes or snapshots fail.", bool(service.trouble)),
+            ("pending_bytes", "Bodies and replies in progress.", self._budget.used),
             ("waiting_impressions", "Impressions in their window.", len(state.waiting.by_id)),
             ("waiting_bytes", "Memory of waiting impressions.", state.waiting.size),
             ("feed_silent", "1 while the click feed looks broken.", ledger.feed.silent),

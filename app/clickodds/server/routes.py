@@ -148,12 +148,14 @@ def restore_snapshot(service: TheService, id: str) -> Any:
     return service.summary()
 
 
+@health.head("/healthz", include_in_schema=False)
 @health.get("/healthz", response_model_exclude_none=True)
 async def liveness() -> schemas.Health:
     """The process answers."""
     return schemas.Health(trouble=None)
 
 
+@health.head("/readyz", include_in_schema=False)
 @health.get("/readyz", response_model_exclude_none=True)
 async def readiness(service: TheService) -> schemas.Health:
     """503, with the reason, while this node should get no traffic."""

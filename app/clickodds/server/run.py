@@ -5,6 +5,7 @@ import contextlib
 import functools
 import gc
 import logging
+import resource
 import signal
 import socket
 import sys
@@ -23,6 +24,7 @@ from clickodds.service.warmup import compile_kernels
 from clickodds.settings import ServerSettings
 
 GRACE_SECONDS = 10
+SPARE_FILES = 128
 logger = logging.getLogger("clickodds")
 
 
@@ -31,12 +33,27 @@ def run(settings: ServerSettings, on_ready: Callable[[str], None] = lambda url: 
     # uvicorn raises the signal again once it has stopped; both should then unwind the stack.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with contextlib.suppress(KeyboardInterrupt), contextlib.ExitStack() as stack:
+        settings = _within_open_files(settings)
         listener = stack.enter_context(_bound(settings))
         logger.info("Loading the kernels; the first time, they take half a minute to compile")
         compile_kernels()
         service = stack.enter_context(running(settings))
         _report(service)
         uvloop.run(_serve(service, Access(settings), listener, on_ready))
+
+
+def _within_open_files(settings: ServerSettings) -> ServerSettings:
+    """Clients must not take the descriptors that the journal and the snapshots need."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = 2 * settings.max_connections + SPARE_FILES  # A download has a file, too.
+    allowed = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
+    if 0 <= soft < allowed:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (allowed, hard))
+    most = max(allowed - SPARE_FILES, 1)
+    if most >= settings.max_connections:
+        return settings
+    logger.warning("The limit on open files (ulimit -n) lowers max_connections to %d", most)
+    return settings.model_copy(update={"max_connections": most})
 
 
 def _bound(settings: ServerSettings) -> socket.socket:

@@ -86,6 +86,7 @@ class Explanation(BaseModel):
 
 class Tracked(BaseModel):
     tracked: bool | None = Field(None, description="Whether every impression is remembered.")
+    unconfirmed: bool | None = Field(None, description="The log could not say; report its click.")
 
 
 class Prediction(Tracked, Explanation):

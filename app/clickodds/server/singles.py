@@ -14,25 +14,32 @@ import msgspec
 from clickodds.errors import InvalidInput
 from clickodds.formats import json
 from clickodds.formats.json import Query
+from clickodds.server.hot import HotRoutes
 from clickodds.server.problems import JSON_HEADERS, Reply, problem
 from clickodds.service import fold, receipts, requests
+from clickodds.service.rations import Lengthy, Rationed
 from clickodds.service.records import Claim
 from clickodds.service.service import Service
 
 Respond = Callable[[Reply], None]
+Headers = dict[bytes, bytes]
+Lesson = tuple[Respond, Headers, bytes, Claim | None]
+Question = tuple[Respond, Headers, bytes, Query]
 MAX_GROUP = 128
+MIN_LENGTHY_GROUP = 8
 _encode = msgspec.json.encode
 
 
 class Singles:
     """`learn` and `predict` take a body if it is one well-formed event, and say so."""
 
-    def __init__(self, service: Service) -> None:
-        self._service, self._loop = service, asyncio.get_running_loop()
-        self._lessons: list[tuple[Respond, bytes, Claim | None]] = []
-        self._queries: list[tuple[Respond, Query]] = []
+    def __init__(self, service: Service, hot: HotRoutes) -> None:
+        self._service, self._hot, self._loop = service, hot, asyncio.get_running_loop()
+        self._lessons: list[Lesson] = []
+        self._queries: list[Question] = []
+        self._tasks: set[asyncio.Task[None]] = set()
 
-    def learn(self, body: bytes, headers: dict[bytes, bytes], respond: Respond) -> bool:
+    def learn(self, body: bytes, headers: Headers, respond: Respond) -> bool:
         try:
             if body[:1] != b"{" or not json.decode_events(body):
                 return False
@@ -40,11 +47,11 @@ class Singles:
         except InvalidInput:
             return False
         if not self._lessons:
-            self._loop.call_soon(self._flush, self._lessons, self._learn_all)
-        self._lessons.append((respond, body, claim))
+            self._loop.call_soon(self._flush, "/learn", self._lessons, self._learn_all)
+        self._lessons.append((respond, headers, body, claim))
         return True
 
-    def predict(self, body: bytes, headers: dict[bytes, bytes], respond: Respond) -> bool:
+    def predict(self, body: bytes, headers: Headers, respond: Respond) -> bool:
         try:
             query = json.decode_queries(body) if body[:1] == b"{" else None
         except InvalidInput:
@@ -52,11 +59,11 @@ class Singles:
         if not isinstance(query, Query):
             return False
         if not self._queries:
-            self._loop.call_soon(self._flush, self._queries, self._predict_all)
-        self._queries.append((respond, query))
+            self._loop.call_soon(self._flush, "/predict", self._queries, self._predict_all)
+        self._queries.append((respond, headers, body, query))
         return True
 
-    def _flush(self, waiting: list[Any], handle: Callable[[list[Any]], None]) -> None:
+    def _flush(self, path: str, waiting: list[Any], handle: Callable[[list[Any]], None]) -> None:
         groups = [waiting[at : at + MAX_GROUP] for at in range(0, len(waiting), MAX_GROUP)]
         waiting.clear()
         while groups:
@@ -64,13 +71,20 @@ class Singles:
             try:
                 handle(group)
             except Exception as error:
-                if len(group) == 1:
-                    group[0][0](problem(error))
-                else:  # Find out whose fault it is.
+                lengthy = isinstance(error, Lengthy)
+                if len(group) > (MIN_LENGTHY_GROUP if lengthy else 1):  # Find whose fault it is.
                     groups[:0] = [group[: len(group) // 2], group[len(group) // 2 :]]
+                    continue
+                for single in group:
+                    self._tasks.add(task := asyncio.create_task(self._alone(path, single, lengthy)))
+                    task.add_done_callback(self._tasks.discard)
 
-    def _learn_all(self, lessons: list[tuple[Respond, bytes, Claim | None]]) -> None:
-        responds, bodies, claims = map(list[Any], zip(*lessons, strict=True))
+    async def _alone(self, path: str, single: Lesson | Question, heavy: bool) -> None:
+        respond, headers, body, _ = single
+        respond(await self._hot.answer_single(path, headers, body, heavy))
+
+    def _learn_all(self, lessons: list[Lesson]) -> None:
+        responds, _, bodies, claims = map(list[Any], zip(*lessons, strict=True))
 
         def reply(results: list[Any]) -> None:
             for respond, result in zip(responds, results, strict=True):
@@ -80,21 +94,21 @@ class Singles:
 
         self._then(self._service.learn_each(bodies, claims), len(lessons), reply)
 
-    def _predict_all(self, group: list[tuple[Respond, Query]]) -> None:
-        scorer, queries = self._service.replica.scorer, [query for _, query in group]
-        batches = json.read_events(queries, scorer.encoder, False)
+    def _predict_all(self, group: list[Question]) -> None:
+        scorer, queries = self._service.replica.scorer, [question[3] for question in group]
+        batches = json.read_events(queries, Rationed(scorer.encoder), False)
         probabilities = scorer.learner.probabilities(batches).tolist()
-        impressions = requests.impressions_of(scorer, queries, probabilities)
+        impressions = requests.impressions_of(scorer, enumerate(queries), probabilities)
         tracked: list[tuple[Respond, float]] = []
 
         def reply(results: list[Any]) -> None:
             for (respond, probability), result in zip(tracked, results, strict=True):
-                body = _encode({"probability": probability, "tracked": result is True})
+                body = _encode({"probability": probability} | requests.tracking(result))
                 respond(Reply(200, JSON_HEADERS, body))
 
         if impressions:
             self._then(self._service.track(impressions), len(impressions), reply)
-        for (respond, query), probability in zip(group, probabilities, strict=True):
+        for (respond, _, _, query), probability in zip(group, probabilities, strict=True):
             if query.impression_id is None:
                 respond(Reply(200, JSON_HEADERS, _encode({"probability": probability})))
             else:

@@ -6,8 +6,7 @@ state. What a record cannot do is decided before anything changes, and is its re
 
 import io
 import itertools
-import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import msgspec
@@ -17,7 +16,7 @@ from clickodds import formats
 from clickodds.errors import InvalidInput, Paused
 from clickodds.features.batch import Batch
 from clickodds.features.encoder import Encoder
-from clickodds.formats import Format
+from clickodds.formats import Format, lists
 from clickodds.formats.json import read_values
 from clickodds.model.learner import Learner
 from clickodds.model.ranking import slot_feature
@@ -29,7 +28,6 @@ from clickodds.service.records import Claim, Outcome
 from clickodds.settings import Limits, Resolved, StreamSettings, validated
 
 JSON = Format()
-ONE_OBJECT = re.compile(rb"(\xef\xbb\xbf)?\s*\{")
 PAUSED = "learning is paused; POST /learning/resume ends that"
 WIDEST = Limits.widest()
 _decode_impressions = msgspec.msgpack.Decoder(list[Impression]).decode
@@ -65,9 +63,15 @@ class Ledger(msgspec.Struct):
     feed: Feed = msgspec.field(default_factory=Feed)
 
 
+def read(encoder: Encoder, body: bytes, form: Format) -> Iterator[Batch]:
+    if form == JSON:
+        return lists.read(body, encoder, True)
+    return formats.read(io.BytesIO(body), form, encoder, True)
+
+
 def prepare(encoder: Encoder, body: bytes, form: Format) -> Iterable[Batch]:
     """Check a whole body before any of it is learned."""
-    return formats.checked(lambda: formats.read(io.BytesIO(body), form, encoder, True))
+    return formats.checked(lambda: read(encoder, body, form), len(body))
 
 
 class State:
@@ -144,7 +148,7 @@ class State:
             batches = self._batches(body, form, prepared)
         except (InvalidInput, Paused) as refusal:
             return refusal
-        if form.name == "json" and ONE_OBJECT.match(body):
+        if form.name == "json" and lists.ONE_OBJECT.match(body):
             return self._learn_singles(batches, [claim])[0]
         learned, log_loss = self.learner.learn_all(batches)
         summary = {"learned": learned, "events": self.learner.events, "log_loss": log_loss}

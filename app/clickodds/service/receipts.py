@@ -1,5 +1,6 @@
 """Idempotency: the replies that were given, by key."""
 
+import math
 from collections import deque
 from collections.abc import Iterable
 
@@ -39,12 +40,14 @@ class Receipts:
     def __contains__(self, key: str) -> bool:
         return key in self._by_key
 
-    def reply_to(self, claim: Claim) -> bytes | None:
+    def reply_to(self, claim: Claim, since: float = -math.inf) -> bytes | None:
         """The first reply, if this request has been answered."""
         receipt = self._by_key.get(claim.key)
-        if receipt and receipt.digest != claim.digest:
+        if not receipt or receipt.time < since:
+            return None
+        if receipt.digest != claim.digest:
             raise KeyReused("this Idempotency-Key was used with another body; give each its own")
-        return receipt.reply if receipt else None
+        return receipt.reply
 
     def add(self, claim: Claim, time: float, reply: bytes) -> None:
         receipt = self._by_key[claim.key] = Receipt(claim.key, claim.digest, time, reply)

@@ -1,19 +1,26 @@
 """What the bodies of /predict, /rank and /feedback come to, short of writing to the log."""
 
 import io
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import msgspec
+import numpy as np
 
 from clickodds import formats
-from clickodds.errors import InvalidInput
-from clickodds.formats import Format, json
+from clickodds.errors import InvalidInput, OutcomeUnknown, TooLarge
+from clickodds.features.batch import Batch
+from clickodds.formats import Format, json, lists
 from clickodds.formats.decoding import Decoder
 from clickodds.formats.json import Id, Query
 from clickodds.model import ranking
 from clickodds.service.impressions import Impression, Shown
 from clickodds.service.records import Outcome
 from clickodds.service.replica import Scorer
+from clickodds.settings import MIB
+
+MAX_REPLY_BYTES = 64 * MIB
+MAX_IMPRESSIONS = 100_000  # Tracked, or given feedback, by one request.
 
 
 class Scored(NamedTuple):
@@ -33,27 +40,66 @@ _decode_feedback: Decoder[FeedbackItem | list[FeedbackItem]] = Decoder(
 )
 
 
+class _Reply:
+    """Lists that are encoded as they grow, since Python's objects take several times as much."""
+
+    def __init__(self, *names: str) -> None:
+        self._lists: dict[str, list[bytes]] = {name: [] for name in names}
+        self._size = 0
+
+    def extend(self, name: str, items: list[Any]) -> None:
+        if items:
+            self._lists[name].append(text := msgspec.json.encode(items)[1:-1])
+            self._size += len(text)
+        if self._size > MAX_REPLY_BYTES:
+            raise TooLarge(
+                f"the reply would be over {MAX_REPLY_BYTES // MIB} MiB; send fewer events"
+            )
+
+    def members(self) -> dict[str, Any]:
+        return {name: msgspec.Raw(b"[%b]" % b",".join(own)) for name, own in self._lists.items()}
+
+
 def predict(scorer: Scorer, body: bytes, form: Format, explain: bool) -> Scored:
-    learner, encoder = scorer.learner, scorer.encoder
+    tracked: list[tuple[int, Query]] = []
+    reply, scores = _Reply("probabilities", *["explanations"] * explain), [np.zeros(0)]
+    last: dict[str, Any] = {}
+    for batch in _read(scorer, body, form, tracked):
+        if explain:
+            for last in map(_explained, scorer.learner.explain(batch)):
+                reply.extend("explanations", [last])
+        scores.append(scorer.learner.probabilities([batch]))
+        reply.extend("probabilities", scores[-1].tolist())
+    probabilities = np.concatenate(scores)
+    impressions = impressions_of(scorer, tracked, probabilities)
+    if form.name == "json" and lists.ONE_OBJECT.match(body):
+        return Scored(last or {"probability": float(probabilities[0])}, impressions)
+    return Scored(reply.members(), impressions)
+
+
+def _read(
+    scorer: Scorer, body: bytes, form: Format, tracked: list[tuple[int, Query]]
+) -> Iterator[Batch]:
+    """`tracked` collects the queries that have an impression_id, with their indexes."""
     queries: list[Query] = []
-    single = False
     if form.name == "json":
-        decoded = json.decode_queries(body)
-        queries, single = (decoded, False) if isinstance(decoded, list) else ([decoded], True)
-        batches = json.read_events(queries, encoder, False)
+        batches = lists.read(body, scorer.encoder, False, queries)
     elif form.name == "ndjson":
-        batches = json.read_ndjson(io.BytesIO(body), encoder, False, queries)
+        batches = json.read_ndjson(io.BytesIO(body), scorer.encoder, False, queries)
     else:
-        batches = formats.read(io.BytesIO(body), form, encoder, False)
-    if explain:
-        explanations = [_explained(item) for batch in batches for item in learner.explain(batch)]
-        probabilities = [item["probability"] for item in explanations]
-        reply = {"probabilities": probabilities, "explanations": explanations}
-        reply = explanations[0] if single else reply
-    else:
-        probabilities = learner.probabilities(batches).tolist()
-        reply = {"probability": probabilities[0]} if single else {"probabilities": probabilities}
-    return Scored(reply, impressions_of(scorer, queries, probabilities))
+        batches = formats.read(io.BytesIO(body), form, scorer.encoder, False)
+    seen = 0
+    for batch in batches:
+        tracked += (pair for pair in enumerate(queries, seen) if pair[1].impression_id is not None)
+        _check_count(len(tracked))
+        seen += len(queries)
+        queries.clear()
+        yield batch
+
+
+def _check_count(impressions: int) -> None:
+    if impressions > MAX_IMPRESSIONS:
+        raise TooLarge(f"one request may be about {MAX_IMPRESSIONS} impressions at most")
 
 
 def _explained(explanation: dict[str, Any]) -> dict[str, Any]:
@@ -63,18 +109,25 @@ def _explained(explanation: dict[str, Any]) -> dict[str, Any]:
 
 
 def impressions_of(
-    scorer: Scorer, queries: list[Query], probabilities: list[float]
+    scorer: Scorer, queries: Iterable[tuple[int, Query]], probabilities: Any
 ) -> list[Impression]:
     impressions, heaviest = [], scorer.encoder.limits.max_magnitude
-    for index, query in enumerate(queries):
+    for index, query in queries:
         if query.impression_id is not None:
             if not 0 <= query.weight <= heaviest:
                 cause = f"a weight is a number from 0 to {heaviest:g}"
                 raise InvalidInput(cause, event=index, field="weight")
-            shown = Shown("", bytes(query.features), probabilities[index])
+            shown = Shown("", bytes(query.features), float(probabilities[index]))
             id, context = str(query.impression_id), bytes(query.context)
             impressions.append(Impression(id, context, (shown,), query.weight))
     return impressions
+
+
+def tracking(result: object) -> dict[str, bool]:
+    """What a reply says about the result of tracking, which may be an error."""
+    if isinstance(result, OutcomeUnknown):  # It may yet be learned, so its click is still wanted.
+        return {"tracked": False, "unconfirmed": True}
+    return {"tracked": result is True}
 
 
 def rank(scorer: Scorer, body: bytes) -> Scored:
@@ -93,8 +146,10 @@ def rank(scorer: Scorer, body: bytes) -> Scored:
 
 
 def outcomes(body: bytes) -> list[Outcome]:
-    decoded, found = _decode_feedback(body), []
-    for index, item in enumerate(decoded if isinstance(decoded, list) else [decoded]):
+    found = []
+    items = (item for _, piece in lists.pieces(_decode_feedback, body) for item in piece)
+    for index, item in enumerate(items):
+        _check_count(index + 1)
         if item.label not in (1, 0, -1):
             cause = "a click is 1 or true, anything else 0, -1 or false"
             raise InvalidInput(cause, event=index, field="label")

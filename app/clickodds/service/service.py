@@ -1,6 +1,7 @@
 """The service as a whole: opening it, and what it reports about itself."""
 
 import contextlib
+import time
 from collections.abc import Iterator
 from concurrent.futures import Future
 from typing import Any
@@ -14,6 +15,7 @@ from clickodds.model.exports import Selection
 from clickodds.service import checkpoint, fold, records
 from clickodds.service.impressions import Impression
 from clickodds.service.node import Node
+from clickodds.service.rations import Rationed
 from clickodds.service.records import Claim, Outcome
 from clickodds.service.snapshots import Snapshots
 from clickodds.settings import ServerSettings
@@ -33,17 +35,22 @@ class Service:
         self.snapshots = Snapshots(node)
         self.recovered = recovered
 
-    def learn(self, body: bytes, form: Format, claim: Claim | None = None) -> Future[bytes]:
-        """Check a request, and send it to the log."""
-        prepared = None
-        if not (claim and claim.key in self.replica.state.receipts):
-            prepared = self._prepare(body, form)
+    def learn(
+        self, body: bytes, form: Format, claim: Claim | None = None, rationed: bool = False
+    ) -> Future[bytes]:
+        """Check a request, and send it to the log. If `rationed`, it may prove `Lengthy`."""
+        if claim and (first_reply := self._first_reply(claim)):
+            answered: Future[bytes] = Future()
+            answered.set_result(first_reply)
+            return answered
+        prepared = self._prepare(body, form, rationed)
         return self.node.submit(records.Learn(form, claim), body, prepared)
 
     def learn_each(self, bodies: list[bytes], claims: list[Claim | None]) -> Future[list[Any]]:
         """The same for requests that are one JSON object each. An error is about any of them."""
         body = b"[%b]" % b",".join(bodies)
-        return self.node.submit(records.LearnEach(claims), body, self._prepare(body, fold.JSON))
+        prepared = self._prepare(body, fold.JSON, rationed=True)
+        return self.node.submit(records.LearnEach(claims), body, prepared)
 
     def track(self, impressions: list[Impression]) -> Future[list[bool]]:
         return self.node.submit(records.Track(), records.encode(impressions), impressions)
@@ -102,12 +109,21 @@ class Service:
             digest = checkpoint.capture(state, copy=False).digest()
             return {"position": state.ledger.position, "digest": digest}
 
-    def _prepare(self, body: bytes, form: Format) -> fold.Prepared:
+    def _first_reply(self, claim: Claim) -> bytes | None:
+        """A retry need not go through the log. The fold finds those that this misses."""
+        state = self.replica.state
+        now = state.ledger.clock + max(time.time() - state.ledger.time, 0.0)
+        return state.receipts.reply_to(claim, since=now - state.stream.idempotency_window)
+
+    def _prepare(self, body: bytes, form: Format, rationed: bool) -> fold.Prepared:
         if self.replica.state.ledger.paused:
             raise Paused(fold.PAUSED)
         if self.snapshots.overdue:
             raise Overloaded("snapshots are not keeping up with the log; retry shortly")
         scorer = self.replica.scorer
+        if rationed:
+            batches = list(fold.read(Rationed(scorer.encoder), body, form))
+            return fold.Prepared(scorer.settings, batches)
         return fold.Prepared(scorer.settings, fold.prepare(scorer.encoder, body, form))
 
 
