@@ -11,8 +11,7 @@ from clickodds.formats.scanning import read_scanned
 
 __all__ = ["Format", "checked", "read"]
 
-KEPT_PER_BYTE = 32  # Batches of ordinary events take 10 to 25 times the size of their text.
-MAX_KEPT_BYTES = 2**29
+MAX_KEPT_BYTES = 2**28
 
 
 def read(stream: IO[bytes], form: Format, encoder: Encoder, labelled: bool) -> Iterator[Batch]:
@@ -35,14 +34,12 @@ def read(stream: IO[bytes], form: Format, encoder: Encoder, labelled: bool) -> I
     return read_scanned(stream, vw.scan if form.name == "vw" else libsvm.scan, encoder, labelled)
 
 
-def checked(batches: Callable[[], Iterator[Batch]], size: int = MAX_KEPT_BYTES) -> Iterable[Batch]:
+def checked(batches: Callable[[], Iterator[Batch]], room: int = MAX_KEPT_BYTES) -> Iterable[Batch]:
     """Read everything, so that an error comes before anything is learned.
 
-    The batches are kept for learning, or read a second time if they would take too much memory
-    for an input of this `size`.
+    The batches are kept for learning, or read a second time if they would take over `room` bytes.
     """
-    kept: list[Batch] = []
-    room, text = min(KEPT_PER_BYTE * size + 2**20, MAX_KEPT_BYTES), None
+    kept, text = [], None
     for batch in batches():
         # Slices of one text share everything but their terms.
         room -= batch.terms.nbytes if batch.text is text else sum(part.nbytes for part in batch)

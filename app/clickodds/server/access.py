@@ -33,13 +33,20 @@ def _names_loopback(host: bytes) -> bool:
         return False
 
 
+def _lacks_token(settings: ServerSettings) -> bool:
+    return not settings.token and bool(settings.app_token or not is_loopback(settings.host))
+
+
+def check_tokens(settings: ServerSettings) -> None:
+    if settings.token and settings.token == settings.app_token:
+        raise InvalidSettings("app_token: must differ from token, which opens everything")
+    if settings.cluster and _lacks_token(settings):
+        raise InvalidSettings("token: in a cluster, set the same CLICKODDS_TOKEN on every node")
+
+
 class Access:
     def __init__(self, settings: ServerSettings) -> None:
-        token = settings.token
-        if not token and (settings.app_token or not is_loopback(settings.host)):
-            token = _generated_token(settings)
-        if token and token == settings.app_token:
-            raise InvalidSettings("app_token: must differ from token, which opens everything")
+        token = _generated_token(settings) if _lacks_token(settings) else settings.token
         self._token = token.encode() if token else None
         self._app_token = settings.app_token.encode() if settings.app_token else None
 
@@ -68,8 +75,6 @@ class Access:
 
 
 def _generated_token(settings: ServerSettings) -> str:
-    if settings.cluster:
-        raise InvalidSettings("token: in a cluster, set the same CLICKODDS_TOKEN on every node")
     path = settings.data_dir / "token"
     if not path.exists() or not path.read_text().strip():
         with durable.replacing(path) as temporary:

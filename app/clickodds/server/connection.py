@@ -80,7 +80,7 @@ class Connection(HttpToolsProtocol):
         self._head_bytes = 0  # Received since the last head or body was.
         self._progress, self._unsent, self._patience = 0, 0, gate.settings.request_timeout
         self._running: Any = None  # The request being answered; `cycle` is the last one received.
-        self._deaf = False
+        self._deaf = self._may_be_huge = False
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
@@ -96,6 +96,7 @@ class Connection(HttpToolsProtocol):
 
     def data_received(self, data: bytes) -> None:
         self._head_bytes += len(data)
+        self._may_be_huge = self._head_bytes > MAX_HEAD_BYTES
         self._progress += len(data)
         self._unset_keepalive_if_required()
         while not self._deaf:
@@ -112,8 +113,8 @@ class Connection(HttpToolsProtocol):
                 return
 
     def on_headers_complete(self) -> None:
-        received, self._head_bytes = self._head_bytes, 0
-        if received > MAX_HEAD_BYTES and len(self._head()) > MAX_HEAD_BYTES:
+        self._head_bytes = 0
+        if self._may_be_huge and len(self._head()) > MAX_HEAD_BYTES:
             raise Refused(431, HUGE_HEAD)
         if self.parser.should_upgrade():
             if self.parser.get_method() == b"CONNECT":

@@ -7,10 +7,9 @@ from urllib.parse import parse_qsl
 
 import msgspec
 
-from clickodds.errors import InvalidInput, UnsupportedFormat, quote
+from clickodds.errors import InvalidInput, Malformed, UnsupportedFormat, quote
 from clickodds.formats import Format
 from clickodds.formats.options import DELIMITED
-from clickodds.server.problems import Refused
 from clickodds.service.fold import JSON
 
 FORMATS = {
@@ -56,7 +55,7 @@ def format_name(headers: dict[bytes, bytes]) -> str | None:
 def parsed(query: bytes) -> dict[str, str]:
     """A parameter that is repeated becomes a list."""
     if len(query) > MAX_QUERY_BYTES:
-        raise Refused(400, f"the query has more than {MAX_QUERY_BYTES} bytes")
+        raise Malformed(f"the query has more than {MAX_QUERY_BYTES} bytes")
     options: dict[str, str] = {}
     for name, value in parse_qsl(query.decode(errors="replace"), keep_blank_values=True):
         options[name] = f"{options[name]},{value}" if name in options else value

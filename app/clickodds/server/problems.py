@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from clickodds.errors import ClickoddsError, InvalidInput
+from clickodds.errors import ClickoddsError, InvalidInput, Overloaded
 
 Headers = list[tuple[bytes, bytes]]
 JSON_HEADERS = [(b"content-type", b"application/json")]
@@ -28,7 +28,10 @@ class Refused(ClickoddsError):
 
 
 def problem(error: BaseException) -> Reply:
-    if not isinstance(error, ClickoddsError):
+    if isinstance(error, MemoryError):
+        logger.error("A request was refused, as memory ran out; lower max_pending_bytes")
+        error = Overloaded("memory ran out; retry shortly")
+    elif not isinstance(error, ClickoddsError):
         logger.error("A request failed", exc_info=error)
         error = ClickoddsError("the request failed; the service's log says why")
     document = {

@@ -16,7 +16,7 @@ import uvicorn
 import uvloop
 
 from clickodds.errors import InvalidSettings
-from clickodds.server.access import Access
+from clickodds.server.access import Access, check_tokens
 from clickodds.server.connection import Connection
 from clickodds.server.gate import Gate
 from clickodds.service.service import Service, running
@@ -33,6 +33,7 @@ def run(settings: ServerSettings, on_ready: Callable[[str], None] = lambda url: 
     # uvicorn raises the signal again once it has stopped; both should then unwind the stack.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with contextlib.suppress(KeyboardInterrupt), contextlib.ExitStack() as stack:
+        check_tokens(settings)
         settings = _within_open_files(settings)
         listener = stack.enter_context(_bound(settings))
         logger.info("Loading the kernels; the first time, they take half a minute to compile")

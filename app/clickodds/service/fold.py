@@ -25,10 +25,11 @@ from clickodds.service.feed import Feed
 from clickodds.service.impressions import CLICKED, WITHDRAWN, Impression, Joins, Waiting
 from clickodds.service.receipts import Receipts
 from clickodds.service.records import Claim, Outcome
-from clickodds.settings import Limits, Resolved, StreamSettings, validated
+from clickodds.settings import MIB, Limits, Resolved, StreamSettings, validated
 
 JSON = Format()
 PAUSED = "learning is paused; POST /learning/resume ends that"
+KEPT_PER_BYTE = 32  # Batches of ordinary events take 10 to 25 times the size of their text.
 WIDEST = Limits.widest()
 _decode_impressions = msgspec.msgpack.Decoder(list[Impression]).decode
 _decode_outcomes = msgspec.msgpack.Decoder(list[Outcome]).decode
@@ -71,7 +72,8 @@ def read(encoder: Encoder, body: bytes, form: Format) -> Iterator[Batch]:
 
 def prepare(encoder: Encoder, body: bytes, form: Format) -> Iterable[Batch]:
     """Check a whole body before any of it is learned."""
-    return formats.checked(lambda: read(encoder, body, form), len(body))
+    room = MIB + KEPT_PER_BYTE * min(len(body), 16 * MIB)
+    return formats.checked(lambda: read(encoder, body, form), room)
 
 
 class State:

@@ -12,7 +12,7 @@ from clickodds.settings import Limits, Resolved
 SAMPLES = {
     Format("ndjson"): b'{"label": 1, "features": {"a": "x", "b": "y"}}\n',
     Format("vw"): b"1 | c d\n",
-    Format("csv"): b"label,a\n1,x\n",
+    Format("csv"): b'label,a\n1,"x,y"\n',
     Format("libsvm"): b"1 1:1\n",
     Format("json"): b'{"label": 1, "features": {"refused, to name a field": 1e99}}',
 }
