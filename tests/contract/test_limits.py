@@ -94,6 +94,20 @@ def test_very_many_tiny_events(capped, empty):
         refused(capped.post(path, content=body), 413)
 
 
+def test_very_long_lines_and_very_wide_tables(capped):
+    for media_type, body in (
+        ("application/x-ndjson", b"{}\n" + b"{}" * (BODY // 3)),
+        ("text/x-vw", b"|\n" + b"|\r" * (BODY // 3)),
+        ("text/csv", b"a\n" + b"1," * (BODY // 3)),
+    ):
+        reply = capped.post("/predict", content=body, headers={"content-type": media_type})
+        assert refused(reply, 413)["line"] == 2
+    reply = capped.post(
+        "/predict?no-header", content="1," * 200_000, headers={"content-type": "text/csv"}
+    )
+    assert "columns" in refused(reply, 413)["detail"]
+
+
 def test_a_reply_has_a_limit_too(capped):
     event = {"label": 1, "features": {"x" * 4000: names("a", 100)}}
     capped.learn(event)

@@ -4,9 +4,8 @@ The fold reads no clock and nothing random, so every replay and every node arriv
 state. What a record cannot do is decided before anything changes, and is its result.
 """
 
-import io
 import itertools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import msgspec
@@ -23,13 +22,14 @@ from clickodds.model.ranking import slot_feature
 from clickodds.service import records
 from clickodds.service.feed import Feed
 from clickodds.service.impressions import CLICKED, WITHDRAWN, Impression, Joins, Waiting
+from clickodds.service.reading import read
 from clickodds.service.receipts import Receipts
 from clickodds.service.records import Claim, Outcome
 from clickodds.settings import MIB, Limits, Resolved, StreamSettings, validated
 
 JSON = Format()
 PAUSED = "learning is paused; POST /learning/resume ends that"
-KEPT_PER_BYTE = 32  # Batches of ordinary events take 10 to 25 times the size of their text.
+KEPT_PER_BYTE = 24  # Batches of ordinary events take 8 to 16 times the size of their text.
 WIDEST = Limits.widest()
 _decode_impressions = msgspec.msgpack.Decoder(list[Impression]).decode
 _decode_outcomes = msgspec.msgpack.Decoder(list[Outcome]).decode
@@ -64,16 +64,10 @@ class Ledger(msgspec.Struct):
     feed: Feed = msgspec.field(default_factory=Feed)
 
 
-def read(encoder: Encoder, body: bytes, form: Format) -> Iterator[Batch]:
-    if form == JSON:
-        return lists.read(body, encoder, True)
-    return formats.read(io.BytesIO(body), form, encoder, True)
-
-
 def prepare(encoder: Encoder, body: bytes, form: Format) -> Iterable[Batch]:
     """Check a whole body before any of it is learned."""
     room = MIB + KEPT_PER_BYTE * min(len(body), 16 * MIB)
-    return formats.checked(lambda: read(encoder, body, form), room)
+    return formats.checked(lambda: read(encoder, body, form, True), room)
 
 
 class State:

@@ -1,20 +1,19 @@
 """What the bodies of /predict, /rank and /feedback come to, short of writing to the log."""
 
-import io
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
 
-from clickodds import formats
 from clickodds.errors import InvalidInput, OutcomeUnknown, TooLarge
 from clickodds.features.batch import Batch
-from clickodds.formats import Format, json, lists
+from clickodds.formats import Format, lists
 from clickodds.formats.decoding import Decoder
 from clickodds.formats.json import Id, Query
 from clickodds.model import ranking
 from clickodds.service.impressions import Impression, Shown
+from clickodds.service.reading import read
 from clickodds.service.records import Outcome
 from clickodds.service.replica import Scorer
 from clickodds.settings import MIB
@@ -82,14 +81,8 @@ def _read(
 ) -> Iterator[Batch]:
     """`tracked` collects the queries that have an impression_id, with their indexes."""
     queries: list[Query] = []
-    if form.name == "json":
-        batches = lists.read(body, scorer.encoder, False, queries)
-    elif form.name == "ndjson":
-        batches = json.read_ndjson(io.BytesIO(body), scorer.encoder, False, queries)
-    else:
-        batches = formats.read(io.BytesIO(body), form, scorer.encoder, False)
     seen = 0
-    for batch in batches:
+    for batch in read(scorer.encoder, body, form, False, queries):
         tracked += (pair for pair in enumerate(queries, seen) if pair[1].impression_id is not None)
         _check_count(len(tracked))
         seen += len(queries)

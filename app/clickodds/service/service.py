@@ -16,6 +16,7 @@ from clickodds.service import checkpoint, fold, records
 from clickodds.service.impressions import Impression
 from clickodds.service.node import Node
 from clickodds.service.rations import Rationed
+from clickodds.service.reading import read
 from clickodds.service.records import Claim, Outcome
 from clickodds.service.snapshots import Snapshots
 from clickodds.settings import ServerSettings
@@ -122,7 +123,7 @@ class Service:
             raise Overloaded("snapshots are not keeping up with the log; retry shortly")
         scorer = self.replica.scorer
         if rationed:
-            batches = list(fold.read(Rationed(scorer.encoder), body, form))
+            batches = list(read(Rationed(scorer.encoder), body, form, True))
             return fold.Prepared(scorer.settings, batches)
         return fold.Prepared(scorer.settings, fold.prepare(scorer.encoder, body, form))
 
