@@ -12,7 +12,8 @@ def row(result):
     if not isinstance(result, Comparison):
         return f"| {result.what} | {result.value} |"
     ours, theirs = (f"{float(f'{rate:.3g}'):,.0f}" for rate in (result.ours, result.theirs))
-    return f"| {result.work} | {ours} {result.unit} | {result.peer} | {theirs} | {result.ratio:.2f}x |"
+    cells = (result.work, f"{ours} {result.unit}", result.peer, theirs, f"{result.ratio:.2f}x")
+    return f"| {' | '.join(cells)} |"
 
 
 def tables(results):

@@ -45,9 +45,11 @@ TERM = np.dtype(
         ("value", "f8"),
         ("source", "u4"),  # The cell; for a cross, the left term.
         ("partner", "u4"),  # The right term of a cross.
+        ("row", "u4"),  # For the model to fill in.
         ("form", "u1"),
         ("finest", "?"),  # False for a coarser view of a number that has a finer term.
-    ]
+    ],
+    align=True,
 )
 EVENT = np.dtype(
     [

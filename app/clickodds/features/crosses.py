@@ -11,7 +11,7 @@ import numpy as np
 from clickodds.features.batch import CROSS, QUANTITY, RESERVED, Batch
 from clickodds.features.keys import cross_key
 from clickodds.features.names import STAR, VERBATIM, write_path
-from clickodds.kernels import U64, Array, Record, helper, inline
+from clickodds.kernels import U64, Array, Record, helper, inline, signed
 from clickodds.kernels.intrinsics import lowest_bit
 from clickodds.settings import Resolved
 
@@ -23,7 +23,18 @@ CATEGORICAL = np.uint64(1 << (RIGHT - 1))
 QUESTION_MARK = ord("?")
 
 PATTERN = np.dtype([("roles", "u8"), ("at", "i8"), ("stop", "i8")])
-FACTOR = np.dtype([("roles", "u8"), ("term", "i8"), ("name_bytes", "i8"), ("partner", "i8")])
+FACTOR = np.dtype(
+    [
+        ("key", "u8"),
+        ("value", "f8"),
+        ("roles", "u8"),
+        ("name_bytes", "i8"),
+        ("term", "u4"),
+        ("cell", "u4"),
+        ("finest", "?"),
+    ],
+    align=True,
+)
 
 
 class Patterns(NamedTuple):
@@ -90,19 +101,21 @@ def _list_factors(batch: Batch, event: Record, factors: Array, plain: bool, own_
             parent = batch.facts[cell.parent]
             factor = factors[listed]
             factor.roles = batch.facts[term.source].roles if own_roles else parent.roles
-            factor.term = index
+            factor.key, factor.value, factor.finest = term.key, term.value, term.finest
+            factor.term, factor.cell = index, term.source
             factor.name_bytes = parent.path_size + cell.name_size + cell.value_size
             listed += 1
     return listed
 
 
 @inline
-def _is_first_reason(rule: int, left: Record, right: Record, in_order: bool) -> bool:
+def _is_first_reason(rule: int, left: Record, right: Record) -> bool:
     """Whether to cross a pair now. Several rules, or one both ways round, may ask for it."""
     forward = left.roles & (right.roles >> np.uint64(RIGHT))
     backward = right.roles & (left.roles >> np.uint64(RIGHT))
     both_ways = backward >> np.uint64(rule) & ONE
-    return bool(lowest_bit(forward | backward) == rule and (in_order or not both_ways))
+    first_rule = lowest_bit(forward | backward) == rule and left.cell != right.cell
+    return bool(first_rule and (left.term < right.term or not both_ways))
 
 
 @inline
@@ -110,33 +123,27 @@ def add_crosses(
     batch: Batch, event: Record, factors: Array, rules: int, plain: bool, most: int
 ) -> int:
     """Append an event's crosses and return their number, giving up once it is past `most`."""
-    terms, added, name_bytes = batch.terms, 0, 0
-    listed = factors[: _list_factors(batch, event, factors, plain, rules > 1)]
+    first = stop = signed(event.term_stop)
+    count, name_bytes = _list_factors(batch, event, factors, plain, rules > 1), 0
     for rule in range(rules):
-        partners = 0
-        for index, factor in enumerate(listed):
-            if factor.roles >> np.uint64(RIGHT + rule) & ONE:
-                factors[partners].partner = index
-                partners += 1
-        for left in listed:
+        end = count  # The rule's right-hand factors are copied behind the list.
+        for index in range(count):
+            factors[end] = factors[index]
+            end += signed(factors[index].roles >> np.uint64(RIGHT + rule) & ONE)
+        for left in factors[:count]:
             if not left.roles >> np.uint64(rule) & ONE:
                 continue
-            a = terms[left.term]
-            for slot in listed[:partners]:
-                right = listed[slot.partner]
-                b = terms[right.term]
-                if rule and (
-                    a.source == b.source
-                    or not _is_first_reason(rule, left, right, left.term < right.term)
-                ):
+            key, value, source, finest = left.key, left.value, left.term, left.finest
+            for right in factors[count:end]:
+                if rule and not _is_first_reason(rule, left, right):
                     continue
-                if added == most:
-                    return added + 1
-                term = terms[np.uint64(event.term_stop + added)]
-                term.key, term.value = cross_key(a.key, b.key), a.value * b.value
-                term.source, term.partner = left.term, right.term
-                term.form, term.finest = CROSS, a.finest and b.finest
-                added, name_bytes = added + 1, name_bytes + left.name_bytes + right.name_bytes
-    event.term_stop += added
+                if stop == first + most:
+                    return most + 1
+                term = batch.terms[np.uint64(stop)]
+                term.key, term.value = cross_key(key, right.key), value * right.value
+                term.source, term.partner = source, right.term
+                term.form, term.finest = CROSS, finest & right.finest
+                stop, name_bytes = stop + 1, name_bytes + left.name_bytes + right.name_bytes
+    event.term_stop = stop
     event.name_bytes += name_bytes
-    return added
+    return stop - first

@@ -63,7 +63,7 @@ class Encoder:
     def fill(self, batch: Batch, labelled: bool) -> int:
         """Encode as many events as the batch has room for; return the Fault that ended it."""
         scratch = _local.scratch
-        if len(scratch.factors) < len(batch.terms) or len(scratch.spare) < 2 * len(batch.text):
+        if len(scratch.seen) <= len(batch.terms) or len(scratch.spare) < 2 * len(batch.text):
             scratch = _local.scratch = _scratch_for(batch, scratch)
         return terms.encode(batch, self._rules, scratch, labelled)
 
@@ -72,10 +72,10 @@ class Encoder:
 
 
 def _scratch_for(batch: Batch, old: Scratch) -> Scratch:
-    size = 1 << max(len(batch.terms), len(old.factors), 4096).bit_length()
+    size = 1 << max(len(batch.terms), len(old.seen) - 1, 4096).bit_length()
     return Scratch(
         seen=np.empty(size, np.uint32),
-        factors=np.empty(size - 1, FACTOR),
+        factors=np.empty(2 * size, FACTOR),
         memo=np.zeros(MEMO_SIZE, np.uint32),
         spare=np.empty(max(4 * len(batch.text), len(old.spare)), np.uint8),
     )

@@ -6,7 +6,7 @@ from itertools import pairwise
 import numpy as np
 
 from clickodds.kernels import U64, Array, Span, helper, inline, signed
-from clickodds.kernels.intrinsics import word
+from clickodds.kernels.intrinsics import bits_of, lowest_bit, word
 
 PLUS, MINUS, DOT, ZERO, LOWER_E = b"+-.0e"
 MAX_MAGNITUDE = 1e30
@@ -15,6 +15,9 @@ EXACT = 2.0**53  # Every whole number below this has its own float.
 POWERS = np.array([float(f"1e{power}") for power in range(309)])
 FIRST_BYTES = np.array([2 ** (8 * size) - 1 for size in range(9)], np.uint64)
 LOWER_CASE = np.uint64(0x2020202020202020)
+ZEROS = np.uint64(0x3030303030303030)
+TOP_BITS = np.uint64(0x8080808080808080)
+TEN_TO_TOP = np.uint64(0x7676767676767676)  # Added to a byte, it sets the top bit from ten up.
 TRUE, FALSE, YES, NO = (
     np.uint64(int.from_bytes(text, "little")) for text in (b"true", b"false", b"yes", b"no")
 )
@@ -40,9 +43,10 @@ RANGE_NAMES = _range_names()
 @inline
 def range_name(number: float) -> Span:
     """Where the name of a number's range starts in RANGE_NAMES, and its size."""
-    step = math.floor(2 * math.log2(abs(number))) + HALF_OCTAVES
+    square = signed(bits_of(number * number) >> np.uint64(52))  # Its exponent is floor(2 * log2).
+    step = square - 1023 + HALF_OCTAVES
     at = (2 * step + (number < 0)) * RANGE_STRIDE
-    return at + 1, signed(RANGE_NAMES[at])
+    return at + 1, signed(RANGE_NAMES[np.uint64(at)])
 
 
 @inline
@@ -53,7 +57,7 @@ def is_digit(character: int) -> bool:
 @inline
 def could_be_number(text: Array, at: int, size: int) -> bool:
     """Rule out most words and hex identifiers without a branch: they have a letter other than e."""
-    start = word(text, at) & FIRST_BYTES[min(size, 8)]
+    start = word(text, at) & FIRST_BYTES[np.uint64(min(size, 8))]
     letters = (start >> np.uint64(6)) & np.uint64(0x0101010101010101)
     return bool((start ^ np.uint64(0x4545454545454545)) & (letters * np.uint64(0xDF)) == 0)
 
@@ -64,14 +68,15 @@ def _decimal(text: Array, at: int, stop: int) -> tuple[bool, int, int]:
     mantissa = power = digits = dropped = 0
     fraction = False
     while at < stop:
-        if is_digit(text[at]):
+        character = text[np.uint64(at)]
+        if is_digit(character):
             digits += 1
             if mantissa < 10**17:
-                mantissa = mantissa * 10 + (text[at] - ZERO)
+                mantissa = mantissa * 10 + (character - ZERO)
             else:
                 dropped += 1
             power -= fraction
-        elif text[at] == DOT and not fraction:
+        elif character == DOT and not fraction:
             fraction = True
         else:
             break
@@ -89,12 +94,37 @@ def _decimal(text: Array, at: int, stop: int) -> tuple[bool, int, int]:
 
 @inline
 def _after_sign(text: Array, at: int) -> int:
-    return at + 1 if text[at] == MINUS or text[at] == PLUS else at
+    return at + int((text[np.uint64(at)] == MINUS) | (text[np.uint64(at)] == PLUS))
+
+
+@inline
+def _parse_short(text: Array, at: int, size: int) -> float:
+    """Up to eight digits with at most one dot, all at once; NaN for anything else."""
+    digits = (word(text, at) ^ ZEROS) & FIRST_BYTES[np.uint64(size)]
+    others = (digits | (digits + TEN_TO_TOP)) & TOP_BITS
+    dot, decimals = lowest_bit(others) >> 3, 0
+    if others:
+        if others & (others - np.uint64(1)) or text[np.uint64(at + dot)] != DOT or size == 1:
+            return math.nan
+        before = FIRST_BYTES[np.uint64(dot)]
+        digits = (digits & before) | ((digits >> np.uint64(8)) & ~before)
+        size, decimals = size - 1, size - 1 - dot
+    digits <<= np.uint64(64 - 8 * size)
+    digits = (digits * np.uint64(10 << 8 | 1)) >> np.uint64(8) & np.uint64(0x00FF00FF00FF00FF)
+    digits = (digits * np.uint64(100 << 16 | 1)) >> np.uint64(16) & np.uint64(0x0000FFFF0000FFFF)
+    digits = (digits * np.uint64(10000 << 32 | 1)) >> np.uint64(32)
+    return float(signed(digits) / POWERS[np.uint64(decimals)] if decimals else signed(digits))
+
+
+@inline
+def parse_number(text: Array, at: int, stop: int) -> float:
+    """The value of a decimal, or NaN. Up to 15 digits it is the nearest float, else a neighbour."""
+    number = _parse_short(text, at, stop - at) if 0 < stop - at <= 8 else math.nan
+    return _parse_any(text, at, stop) if math.isnan(number) else number
 
 
 @helper
-def parse_number(text: Array, at: int, stop: int) -> float:
-    """The value of a decimal, or NaN. Up to 15 digits it is the nearest float, else a neighbour."""
+def _parse_any(text: Array, at: int, stop: int) -> float:
     valid, mantissa, power = _decimal(text, _after_sign(text, at), stop)
     if not valid:
         return math.nan
@@ -110,20 +140,27 @@ def parse_number(text: Array, at: int, stop: int) -> float:
 
 
 @inline
-def parse_untyped(text: Array, at: int, stop: int) -> float:
-    """The number that a value in a text format stands for, or NaN if it is a category."""
+def is_category(text: Array, at: int, stop: int) -> bool:
+    """Whether a value in a text format is plainly no number: a word, or led by zero as `007` is."""
     if not could_be_number(text, at, stop - at):
-        return math.nan
+        return True
     first = _after_sign(text, at)
-    if first + 1 < stop and text[first] == ZERO and is_digit(text[first + 1]):
-        return math.nan
-    number = parse_number(text, at, stop)
-    return number if abs(number) <= MAX_MAGNITUDE else math.nan
+    pair = word(text, first)
+    second = signed(np.uint8(pair >> np.uint64(8)))
+    return bool((np.uint8(pair) == ZERO) & is_digit(second) & (first + 1 < stop))
+
+
+@inline
+def is_spelled_whole(text: Array, at: int, stop: int, number: float) -> bool:
+    """Whether some text is a small whole number exactly as `write_whole` would write it."""
+    size = np.uint64(min(stop - at, 8))
+    fewest_digits = number >= POWERS[size - np.uint64(1)] if size > 1 else size == 1
+    return bool(fewest_digits and stop - at <= 8 and _parse_short(text, at, stop - at) == number)
 
 
 @inline
 def _lowered(text: Array, at: int, size: int) -> U64:
-    return (word(text, at) | LOWER_CASE) & FIRST_BYTES[min(size, 8)]
+    return (word(text, at) | LOWER_CASE) & FIRST_BYTES[np.uint64(min(size, 8))]
 
 
 @inline
@@ -159,11 +196,11 @@ def write_whole(out: Array, to: int, number: float, text: Array, at: int, stop: 
         out[to] = MINUS
         to += 1
     if abs(number) < EXACT:
-        rest, size = int(abs(number)), 1
-        while rest >= POWERS[size]:
+        rest, size = np.uint64(abs(number)), 1
+        while abs(number) >= POWERS[size]:
             size += 1
         for index in range(to + size - 1, to - 1, -1):
-            rest, out[index] = rest // 10, ZERO + rest % 10
+            rest, out[index] = rest // np.uint64(10), rest % np.uint64(10) + np.uint64(ZERO)
         return to + size
     _, mantissa, size = _decimal(text, _after_sign(text, at), stop)
     while mantissa:

@@ -19,7 +19,6 @@ from clickodds.features.batch import (
     RESERVED,
     ROOT,
     TEXT,
-    UNTYPED,
     WHOLE,
     Batch,
     Fault,
@@ -41,14 +40,15 @@ from clickodds.features.numbers import (
     MAX_MAGNITUDE,
     MIN_MAGNITUDE,
     RANGE_NAMES,
+    is_category,
     is_label,
+    is_spelled_whole,
     lower_boolean,
     parse_number,
-    parse_untyped,
     range_name,
     write_whole,
 )
-from clickodds.kernels import U64, Array, Record, Span, entry, inline, signed
+from clickodds.kernels import U64, Array, Record, Span, entry, helper, inline, signed
 
 TERMS_PER_CELL = 3
 MAX_NAME_BYTES = 64 * 2**20  # Long paths and crosses multiply: this bounds one event's names.
@@ -69,7 +69,7 @@ class Rules(NamedTuple):
 
 
 class Scratch(NamedTuple):
-    """Room to work in, for events of up to `len(factors)` terms before crossing."""
+    """Room to work in, for events of up to `len(seen)` terms before crossing."""
 
     seen: Array  # Open addressing over an event's keys, to add up repeats.
     factors: Array
@@ -120,91 +120,123 @@ def _set(term: Record, key: U64, value: float, cell: int, form: int) -> None:
 
 
 @inline
-def _whole_key(batch: Batch, scratch: Scratch, cell: int, path: U64) -> U64:
-    at, stop = _value_span(batch.cells[cell])
-    size = write_whole(scratch.spare, 0, batch.facts[cell].number, batch.text, at, stop)
-    return fingerprint(path + CATEGORY_TAG, scratch.spare, 0, size)
-
-
-@inline
-def _is_written_whole(text: Array, at: int, stop: int) -> bool:
-    for character in text[at:stop]:  # noqa: SIM110
-        if character == DOT or character | 0x20 == LOWER_E:
-            return False
-    return True
-
-
-@inline
-def _first_term(
-    batch: Batch, scratch: Scratch, term: Record, index: int, path: U64, categorical: bool
-) -> bool:
-    """Fill in the term that a cell is as it stands. False if a number is due and there is none."""
-    cell, text = batch.cells[index], batch.text
-    parent = batch.facts[cell.parent]
-    if cell.kind == BARE:
-        _set(term, path, parent.number, index, QUANTITY)
-        return True
+def _whole_key(text: Array, cell: Record, number: float, path: U64, spare: Array) -> U64:
     at, stop = _value_span(cell)
-    if cell.kind == NUMBER:
-        number = parse_number(text, at, stop)
-        if math.isnan(number):
-            return False
-        if not categorical:
-            _set(term, path, number * parent.number, index, QUANTITY)
-            return True
-        if number == 0 or (
-            number % 1 == 0
-            and abs(number) <= MAX_MAGNITUDE
-            and not _is_written_whole(text, at, stop)
-        ):
-            batch.facts[index].number = number
-            _set(term, _whole_key(batch, scratch, index, path), 1.0, index, WHOLE)
-            return True
-    elif cell.kind == UNTYPED:
-        number = math.nan if categorical else parse_untyped(text, at, stop)
-        if not math.isnan(number):
-            _set(term, path, number * parent.number, index, QUANTITY)
-            return True
+    if not is_spelled_whole(text, at, stop, number):
+        text, at, stop = spare, 0, write_whole(spare, 0, number, text, at, stop)
+    return fingerprint(path + CATEGORY_TAG, text, at, stop - at)
+
+
+@helper
+def _needs_respelling(text: Array, at: int, stop: int, number: float) -> bool:
+    """Whether a number that names a category is whole, yet written like `1.0`, `1e3` or `-0`."""
+    decorated = number == 0
+    for character in text[at:stop]:
+        decorated |= character == DOT or character | 0x20 == LOWER_E
+    return decorated and number % 1 == 0 and abs(number) <= MAX_MAGNITUDE
+
+
+@inline
+def _read_value(batch: Batch, spare: Array, term: Record, cell: Record, roles: U64) -> bool:
+    """Finish a term that starts as its cell's bare name. False if a number is due and is none."""
+    text, path = batch.text, term.key
+    at, stop = _value_span(cell)
+    if cell.kind != CATEGORY:
+        categorical = roles & CATEGORICAL or cell.name_at == NAMELESS
+        if cell.kind == NUMBER or not (categorical or is_category(text, at, stop)):
+            number = parse_number(text, at, stop)
+            if not categorical and (abs(number) <= MAX_MAGNITUDE or cell.kind == NUMBER):
+                term.value *= number
+                return not math.isnan(number)
+            if cell.kind == NUMBER and _needs_respelling(text, at, stop, number):
+                batch.facts[term.source].number = number
+                _set(term, _whole_key(text, cell, number, path, spare), 1.0, term.source, WHOLE)
+                return True
         lower_boolean(text, at, stop - at)
-    _set(term, fingerprint(path + CATEGORY_TAG, text, at, stop - at), 1.0, index, TEXT)
+    term.key = fingerprint(path + CATEGORY_TAG, text, at, stop - at)
+    term.value, term.form = 1.0, TEXT
     return True
 
 
 @inline
-def _earlier_twin(terms: Array, seen: Array, first: int, index: int) -> int:
-    """The first term from `first` on with the key of term `index`; that one itself if it is new."""
-    mask, key = np.uint64(len(seen) - 1), terms[np.uint64(index)].key
-    slot = key & mask
-    while seen[slot] > first:  # Lower entries are from earlier events, and count as empty.
-        if terms[seen[slot] - 1].key == key:
-            return signed(seen[slot]) - 1
-        slot = (slot + np.uint64(1)) & mask
-    seen[slot] = index + 1
-    return index
+def _describe(batch: Batch, rules: Rules, scratch: Scratch, index: int, path: U64) -> Record:
+    """Work out the facts of a group, or of any cell where the settings have patterns."""
+    cell, fact = batch.cells[index], batch.facts[index]
+    fact.path, fact.roles = path, _roles(batch, rules, scratch, index, path)
+    fact.path_size = batch.facts[cell.parent].path_size + cell.name_size + 1
+    return fact
 
 
 @inline
-def _add_categories(batch: Batch, scratch: Scratch, term: Record, stop: int) -> int:
+def _first_terms(
+    batch: Batch, rules: Rules, scratch: Scratch, stop: int, cells: range
+) -> tuple[Fault, int, int, bool]:
+    """Append a term for each value. Returns their end, names' size, and if a context was met."""
+    terms, facts, text = batch.terms, batch.facts, batch.text
+    name_bytes, has_context = 0, False
+    for index in range(cells.start, cells.stop):
+        cell = batch.cells[np.uint64(index)]
+        parent = facts[cell.parent]
+        size = signed(cell.name_size + cell.value_size)
+        if size > rules.max_text and max(cell.name_size, cell.value_size) > rules.max_text:
+            return fail(batch, Fault.LONG_TEXT, index, _value_span(cell)), 0, 0, False
+        path = parent.path
+        if cell.name_at != NAMELESS:
+            path = fingerprint(path, text, cell.name_at, cell.name_size)
+        if cell.kind <= LIST:
+            group = _describe(batch, rules, scratch, index, path)
+            group.number = parse_number(text, *_value_span(cell)) if cell.value_size else 1.0
+            if math.isnan(group.number):
+                return fail(batch, Fault.NOT_A_NUMBER, index, _value_span(cell)), 0, 0, False
+            has_context |= bool(group.roles & IN_CONTEXT)
+            continue
+        name_bytes += parent.path_size + size
+        term, stop = terms[np.uint64(stop)], stop + 1
+        _set(term, path, parent.number, index, QUANTITY)
+        own = _describe(batch, rules, scratch, index, path) if len(rules.patterns.table) else parent
+        if cell.kind != BARE and not _read_value(batch, scratch.spare, term, cell, own.roles):
+            return fail(batch, Fault.NOT_A_NUMBER, index, _value_span(cell)), 0, 0, False
+    return Fault.NONE, stop, name_bytes, has_context
+
+
+@inline
+def _add_up_repeats(terms: Array, seen: Array, first: int, stop: int) -> int:
+    """Merge the terms that have the same key; return where they now end."""
+    mask, kept = np.uint64(len(seen) - 1), first
+    for index in range(first, stop):
+        term = terms[np.uint64(index)]
+        slot = term.key & mask
+        # An entry is a term's index plus one. Those of earlier events count as empty.
+        while seen[slot] > first and terms[seen[slot] - 1].key != term.key:
+            slot = (slot + np.uint64(1)) & mask
+        if seen[slot] > first:
+            terms[seen[slot] - 1].value += term.value
+            continue
+        if kept != index:
+            terms[kept] = term
+        seen[slot] = kept = kept + 1
+    return kept
+
+
+@inline
+def _add_categories(batch: Batch, spare: Array, term: Record, stop: int) -> int:
     """For the rule auto: add a number's range and, if it is whole, its own category."""
     number = term.value if abs(term.value) >= MIN_MAGNITUDE else 0.0
-    cell, path = term.source, term.key
-    batch.facts[cell].number = number
-    whole = number == math.floor(number) if abs(number) < EXACT else True
-    if (
-        abs(number) >= EXACT
-    ):  # Its digits come from the text, so it must be neither sum nor product.
-        at, end = _value_span(batch.cells[cell])
-        whole = number == parse_number(batch.text, at, end)
+    source, cell, path = term.source, batch.cells[term.source], term.key
+    batch.facts[source].number = number
+    whole = number == np.floor(number)
+    if abs(number) >= EXACT:  # Its digits come from the text, so it must be no sum or product.
+        whole = number == parse_number(batch.text, *_value_span(cell))
     term.finest = False
     if whole:
-        exact = term if number == 0 else batch.terms[stop]
-        _set(exact, _whole_key(batch, scratch, cell, path), 1.0, cell, WHOLE)
+        exact = term if number == 0 else batch.terms[np.uint64(stop)]
+        _set(exact, _whole_key(batch.text, cell, number, path, spare), 1.0, source, WHOLE)
         stop += number != 0
     if not whole or abs(number) >= 4:
         at, size = range_name(number)
-        key = fingerprint(path + RANGE_TAG, RANGE_NAMES, at, size)
-        _set(batch.terms[stop], key, 1.0, cell, RANGE)
-        batch.terms[stop].finest = not whole
+        ranged = batch.terms[np.uint64(stop)]
+        _set(ranged, fingerprint(path + RANGE_TAG, RANGE_NAMES, at, size), 1.0, source, RANGE)
+        ranged.finest = not whole
         stop += 1
     return stop
 
@@ -214,53 +246,21 @@ def _add_cells(
     batch: Batch, rules: Rules, scratch: Scratch, seen: Array, event: Record, cells: range
 ) -> tuple[Fault, int, bool]:
     """Append the terms of some cells. Returns their features, and whether a context was met."""
-    terms, facts, text = batch.terms, batch.facts, batch.text
-    first = stop = signed(event.term_stop)
-    name_bytes, has_numbers, has_context = 0, False, False
-    for index in cells:
-        cell = batch.cells[np.uint64(index)]
-        parent = facts[cell.parent]
-        if max(cell.name_size, cell.value_size) > rules.max_text:
-            return fail(batch, Fault.LONG_TEXT, index, _value_span(cell)), 0, False
-        path, roles = parent.path, parent.roles
-        if cell.name_at != NAMELESS:
-            path = fingerprint(path, text, cell.name_at, cell.name_size)
-        if cell.kind <= LIST or len(rules.patterns.table):
-            roles = _roles(batch, rules, scratch, index, path)
-            facts[index].path, facts[index].roles = path, roles
-        if cell.kind <= LIST:
-            group = facts[index]
-            group.path_size = parent.path_size + cell.name_size + 1
-            group.number = parse_number(text, *_value_span(cell)) if cell.value_size else 1.0
-            if math.isnan(group.number):
-                return fail(batch, Fault.NOT_A_NUMBER, index, _value_span(cell)), 0, False
-            has_context |= bool(roles & IN_CONTEXT)
-            continue
-        name_bytes += parent.path_size + cell.name_size + cell.value_size
-        term = terms[np.uint64(stop)]
-        categorical = cell.kind != CATEGORY and bool(
-            roles & CATEGORICAL or cell.name_at == NAMELESS
-        )
-        if not _first_term(batch, scratch, term, index, path, categorical):
-            return fail(batch, Fault.NOT_A_NUMBER, index, _value_span(cell)), 0, False
-        twin = _earlier_twin(terms, seen, first, stop)
-        has_numbers |= term.value != 1 or twin != stop
-        if twin == stop:
-            stop += 1
-        else:
-            terms[twin].value += term.value
+    first = signed(event.term_stop)
+    fault, stop, name_bytes, has_context = _first_terms(batch, rules, scratch, first, cells)
+    if fault != Fault.NONE:
+        return fault, 0, False
+    stop = _add_up_repeats(batch.terms, seen, first, stop)
     features = stop - first
-    if has_numbers:
-        for term in terms[first:stop]:
-            if term.form != QUANTITY or term.value == 1:
-                continue
+    for term in batch.terms[first:stop]:
+        if term.value != 1 and term.form == QUANTITY:
             if not abs(term.value) <= rules.max_magnitude:
                 span = _value_span(batch.cells[term.source])
                 return fail(batch, Fault.MAGNITUDE, term.source, span), 0, False
             if not rules.plain:
-                stop = _add_categories(batch, scratch, term, stop)
+                stop = _add_categories(batch, scratch.spare, term, stop)
     event.term_stop = stop
-    event.name_bytes += name_bytes * (TERMS_PER_CELL if has_numbers else 1)
+    event.name_bytes += name_bytes * (1 if stop == first + features else TERMS_PER_CELL)
     return Fault.NONE, features, has_context
 
 
@@ -310,7 +310,7 @@ def encode(batch: Batch, rules: Rules, scratch: Scratch, labelled: bool) -> int:
             fault = fail(batch, Fault.TOO_MANY, ROOT, NOWHERE)
         if fault != Fault.NONE:
             break
-        if TERMS_PER_CELL * cells > min(len(terms) - stop, len(scratch.factors)):
+        if TERMS_PER_CELL * cells > min(len(terms) - stop, len(scratch.seen) - 1):
             return Fault.OUT_OF_ROOM.value
         seen = scratch.seen[: _seen_size(scratch, cells, len(seen))]
         features, crossed = 0, len(context) > 0 or rules.crosses > 1

@@ -23,7 +23,7 @@ from clickodds.features.batch import (
     set_cell,
 )
 from clickodds.features.names import hex_digit
-from clickodds.formats.scanning import COLON, NO_WINDOW, SPACE, Window, seek
+from clickodds.formats.scanning import COLON, SPACE, Window, next_mark, window_at
 from clickodds.kernels import Array, entry, helper, inline, signed
 
 QUOTE, BACKSLASH, COMMA, OPEN_OBJECT, CLOSE_OBJECT, OPEN_LIST, CLOSE_LIST = b'"\\,{}[]'
@@ -68,10 +68,12 @@ def _unescape(text: Array, at: int) -> tuple[int, int]:
 @inline
 def _string(text: Array, window: Window, at: int) -> tuple[Window, tuple[int, int], int]:
     """The span of the string that opens at `at`, and the position after it."""
-    window, stop = seek(text, window, at + 1, (QUOTE, BACKSLASH))
+    window, _ = next_mark(text, window, (QUOTE, BACKSLASH))
+    window, stop = next_mark(text, window, (QUOTE, BACKSLASH))
     closing = stop
     if text[np.uint64(stop)] == BACKSLASH:
         stop, closing = _unescape(text, stop)
+        window = window_at(closing + 1)
     return window, (at + 1, stop), closing + 1
 
 
@@ -91,7 +93,7 @@ def _walk(batch: Batch, at: int, root: int, max_nesting: int) -> tuple[Fault, in
     names_only = text[at] == OPEN_LIST
     if not names_only and text[at] != OPEN_OBJECT:
         return fail(batch, Fault.SHAPE, root, NOWHERE), at
-    window, index, parent, depth, in_list = NO_WINDOW, head.cells, root, 1, False
+    window, index, parent, depth, in_list = window_at(at), head.cells, root, 1, False
     at += 1
     while depth:
         at = _skip(text, at, COMMA)

@@ -18,13 +18,13 @@ from clickodds.features.numbers import is_label, parse_label
 from clickodds.formats.scanning import (
     COLON,
     NEWLINE,
-    NO_WINDOW,
     RETURN,
     SPACE,
     TAB,
     is_blank,
     is_line_end,
-    seek,
+    next_mark,
+    window_at,
 )
 from clickodds.kernels import entry, signed
 from clickodds.kernels.intrinsics import word
@@ -37,20 +37,20 @@ QID = np.uint32(int.from_bytes(b"qid:", "little"))
 @entry
 def scan(batch: Batch, labelled: bool) -> int:
     text, cells, end = batch.text, batch.cells, batch.head[0].end
-    window, at = NO_WINDOW, START
+    at = START
     while at < end:
         if text[at] == HASH:
-            _, at = seek(text, NO_WINDOW, at, (NEWLINE, RETURN))
+            _, at = next_mark(text, window_at(at), (NEWLINE, RETURN))
         if is_blank(text[at]) or is_line_end(text[at]):
             at += 1
             continue
         event = open_event(batch, at)
-        index = signed(event.cell_first)
+        window, index = window_at(at), signed(event.cell_first)
         while text[at] != HASH and not is_line_end(text[at]):
-            window, colon = seek(text, window, at, DELIMITERS)
+            window, colon = next_mark(text, window, DELIMITERS)
             stop = colon
             while text[stop] == COLON:
-                window, stop = seek(text, window, stop + 1, DELIMITERS)
+                window, stop = next_mark(text, window, DELIMITERS)
             if at < colon < stop:
                 if index == len(cells):
                     return fail(batch, Fault.TOO_MANY, ROOT, NOWHERE).value

@@ -10,24 +10,27 @@ from clickodds.errors import InvalidInput, Malformed, TooLarge
 from clickodds.features.batch import PADDING, START, Batch, allocate, lay_out
 from clickodds.features.encoder import Encoder
 from clickodds.kernels import U64, Array, entry, inline
-from clickodds.kernels.intrinsics import BLOCK, count_bits, lowest_bit, marks
+from clickodds.kernels.intrinsics import BLOCK, count_bits, lowest_bit, marks, word
 
 CHUNK_BYTES = 2**18  # A chunk and its batch fit in a core's cache.
 NEWLINE, RETURN, SPACE, TAB, COLON = b"\n\r \t:"
 
-Window = tuple[int, U64]  # Where a block of text starts, and a bit for each delimiter in it.
-NO_WINDOW = (-BLOCK, np.uint64(0))
+Window = tuple[int, U64]  # Where a block starts, and a bit for each delimiter that is left in it.
 
 
 @inline
-def seek(text: Array, window: Window, at: int, characters: Any) -> tuple[Window, int]:
-    """The first of some characters from `at` on. One must follow."""
+def window_at(at: int) -> Window:
+    return at - BLOCK, np.uint64(0)
+
+
+@inline
+def next_mark(text: Array, window: Window, characters: Any) -> tuple[Window, int]:
+    """Take the next of some characters. One must follow."""
     start, bits = window
-    ahead = bits >> np.uint64(at - start) if at - start < BLOCK else np.uint64(0)
-    while not ahead:
-        start = at = max(at, start + BLOCK)
-        ahead = bits = marks(text, at, characters)
-    return (start, bits), at + lowest_bit(ahead)
+    while not bits:
+        start += BLOCK
+        bits = marks(text, start, characters)
+    return (start, bits & (bits - np.uint64(1))), start + lowest_bit(bits)
 
 
 @entry
@@ -66,24 +69,29 @@ def read_lines(
             if len(rest) > longest:
                 cause = f"the line is longer than {longest} bytes (max_body_bytes)"
                 raise TooLarge(cause, line=chunk.count(b"\n", 0, -1) + 1)
-            check_utf8(chunk)
+            chunk_lines, is_ascii = _survey(np.frombuffer(chunk, np.uint8))
+            if not is_ascii:
+                check_utf8(chunk)
             yield from read_chunk(chunk)
         except InvalidInput as error:
             error.place["line"] = lines + int(error.place.get("line", 1))
             raise
-        lines += _count_lines(np.frombuffer(chunk, np.uint8))
+        lines += chunk_lines
         chunk = stream.read(CHUNK_BYTES)
 
 
 @entry
-def _count_lines(chunk: Array) -> int:
+def _survey(chunk: Array) -> tuple[int, bool]:
+    """A chunk's lines, and whether it is all ASCII."""
     whole = len(chunk) - len(chunk) % BLOCK
-    lines = 0
+    lines, bits = 0, np.uint64(0)
     for at in range(0, whole, BLOCK):
         lines += count_bits(marks(chunk, at, (NEWLINE,)))
+    for at in range(whole // 8):
+        bits |= word(chunk, 8 * at)
     for character in chunk[whole:]:
-        lines += character == NEWLINE
-    return lines
+        lines, bits = lines + (character == NEWLINE), bits | character
+    return lines, not bits & np.uint64(0x8080808080808080)
 
 
 def read_scanned(

@@ -23,37 +23,35 @@ from clickodds.features.numbers import is_label, parse_label, parse_number
 from clickodds.formats.scanning import (
     COLON,
     NEWLINE,
-    NO_WINDOW,
     RETURN,
     SPACE,
     TAB,
     Window,
     is_blank,
     is_line_end,
-    seek,
+    next_mark,
+    window_at,
 )
-from clickodds.kernels import Array, Record, entry, inline, signed
+from clickodds.kernels import Array, Record, Span, entry, inline
 
 PIPE, APOSTROPHE = b"|'"
 DELIMITERS = (SPACE, TAB, NEWLINE, RETURN, PIPE, COLON)
 
 
 @inline
-def _word_end(text: Array, window: Window, at: int) -> tuple[Window, int]:
-    window, stop = seek(text, window, at, DELIMITERS)
-    while text[stop] == COLON:
-        window, stop = seek(text, window, stop + 1, DELIMITERS)
+def _word_end(text: Array, window: Window) -> tuple[Window, int]:
+    window, stop = next_mark(text, window, DELIMITERS)
+    while text[np.uint64(stop)] == COLON:
+        window, stop = next_mark(text, window, DELIMITERS)
     return window, stop
 
 
 @inline
-def _read_header(
-    batch: Batch, event: Record, window: Window, at: int, labelled: bool
-) -> tuple[Fault, Window, int]:
+def _read_header(batch: Batch, event: Record, at: int, labelled: bool) -> tuple[Fault, Window, int]:
     """Read up to the first pipe or the line's end."""
-    text, numbers = batch.text, 0
-    while text[at] != PIPE and not is_line_end(text[at]):
-        window, stop = _word_end(text, window, at)
+    text, window, numbers = batch.text, window_at(at), 0
+    while True:
+        window, stop = _word_end(text, window)
         if stop > at and text[at] != APOSTROPHE and text[stop] != PIPE:
             if numbers == 0:
                 event.label = parse_label(text, at, stop)
@@ -64,39 +62,55 @@ def _read_header(
                 if numbers > 1 or math.isnan(event.weight):
                     return fail(batch, Fault.VW_HEADER, ROOT, (at, stop)), window, at
             numbers += 1
-        at = stop + is_blank(text[stop])
-    return Fault.NONE, window, at
+        if not is_blank(text[stop]):
+            return Fault.NONE, window, stop
+        at = stop + 1
+
+
+@inline
+def _read_word(text: Array, window: Window, start: int) -> tuple[Window, Span, Span, int]:
+    """A word's name, its value (NOWHERE without a colon), and its end."""
+    window, colon = next_mark(text, window, DELIMITERS)
+    if text[np.uint64(colon)] != COLON:
+        return window, (start, colon), NOWHERE, colon
+    window, stop = _word_end(text, window)
+    return window, (start, colon), (colon + 1, stop), stop
+
+
+@inline
+def _read_namespaces(text: Array, cells: Array, window: Window, at: int, index: int) -> Span:
+    """List a line's cells from `index` on. Returns where it ends, and where they do."""
+    while text[np.uint64(at)] == PIPE and index < len(cells):
+        window, name, scale, stop = _read_word(text, window, at + 1)
+        parent = ROOT
+        if stop > at + 1:
+            set_cell(cells[index], GROUP, ROOT, name if name[1] > name[0] else NO_NAME, scale)
+            parent, index = index, index + 1
+        at = stop
+        while is_blank(text[np.uint64(at)]) and index < len(cells):
+            window, name, value, at = _read_word(text, window, at + 1)
+            if value[0]:
+                set_cell(cells[np.uint64(index)], UNTYPED, parent, name, value)
+                index += value[1] > value[0]
+            elif name[1] > name[0]:
+                set_cell(cells[np.uint64(index)], BARE, parent, name, NOWHERE)
+                index += 1
+    return at, index
 
 
 @entry
 def scan(batch: Batch, labelled: bool) -> int:
-    text, cells, end = batch.text, batch.cells, batch.head[0].end
-    window, at = NO_WINDOW, START
-    while at < end:
+    text, at = batch.text, START
+    while at < batch.head[0].end:
         if is_blank(text[at]) or is_line_end(text[at]):
             at += 1
             continue
         event = open_event(batch, at)
-        fault, window, at = _read_header(batch, event, window, at, labelled)
+        fault, window, at = _read_header(batch, event, at, labelled)
         if fault != Fault.NONE:
             return fault.value
-        index, parent, before = signed(event.cell_first), ROOT, text[at]
-        while not is_line_end(before):
-            if index == len(cells):
-                return fail(batch, Fault.TOO_MANY, ROOT, NOWHERE).value
-            start, cell = at + 1, cells[np.uint64(index)]
-            window, at = seek(text, window, start, DELIMITERS)
-            name, value, kind = (start, at), NOWHERE, BARE
-            if text[np.uint64(at)] == COLON:
-                window, stop = _word_end(text, window, at + 1)
-                value, kind, at = (at + 1, stop), UNTYPED, stop
-            if before == PIPE:
-                set_cell(cell, GROUP, ROOT, name if name[1] > start else NO_NAME, value)
-                parent = index if at > start else ROOT
-                index += at > start
-            else:
-                set_cell(cell, kind, parent, name, value)
-                index += at > start if kind == BARE else value[1] > value[0]
-            before = text[np.uint64(at)]
-        close_event(batch, index)
+        at, cell_stop = _read_namespaces(text, batch.cells, window, at, event.cell_first)
+        if not is_line_end(text[at]):
+            return fail(batch, Fault.TOO_MANY, ROOT, NOWHERE).value
+        close_event(batch, cell_stop)
     return Fault.NONE.value

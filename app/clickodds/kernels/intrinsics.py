@@ -73,6 +73,11 @@ def _vector(builder: Any, values: list[Any]) -> Any:
     return vector
 
 
+def _repeated(builder: Any, value: Any, count: int) -> Any:
+    single = _vector(builder, [value])
+    return builder.shuffle_vector(single, single, ir.VectorType(I32, count)(None))
+
+
 def _load(builder: Any, pointer: Any, kind: Any) -> Any:
     return builder.load(builder.bitcast(pointer, kind.as_pointer()), align=1)
 
@@ -89,11 +94,24 @@ def marks(builder: Any, text: Any, at: Any, characters: Any) -> Any:
     block = _load(builder, text(at, BLOCK), ir.VectorType(I8, BLOCK))
     found = I64(0)
     for character in cgutils.unpack_tuple(builder, characters):
-        single = builder.insert_element(block, builder.trunc(character, I8), I32(0))
-        repeated = builder.shuffle_vector(single, single, ir.VectorType(I32, BLOCK)(None))
+        repeated = _repeated(builder, builder.trunc(character, I8), BLOCK)
         equal = builder.icmp_unsigned("==", block, repeated)
         found = builder.or_(found, builder.bitcast(equal, I64))
     return found
+
+
+@_instruction(types.uint64)
+def agreeing(builder: Any, words: Any, at: Any, wanted: Any, ignored: Any) -> Any:
+    """One bit for each of 16 uint32, set where it is `wanted` but for the low bits `ignored`."""
+    line = _load(builder, words(at, 16), ir.VectorType(I32, 16))
+    wanted, ignored = (_repeated(builder, builder.trunc(v, I32), 16) for v in (wanted, ignored))
+    agree = builder.icmp_unsigned("<=", builder.xor(line, wanted), ignored)
+    return builder.zext(builder.bitcast(agree, ir.IntType(16)), I64)
+
+
+@_instruction(types.uint64)
+def bits_of(builder: Any, number: Any) -> Any:
+    return builder.bitcast(number, I64)
 
 
 @_instruction(types.int64)
@@ -135,16 +153,31 @@ def lane(builder: Any, vector: Any, index: Any) -> Any:
 
 
 @_instruction(quad_type)
-def load(builder: Any, array: Any) -> Any:
-    """An array of four float32 or float64, as a quad."""
-    pointer = array(I64(0), 4)
+def smaller(builder: Any, a: Any, b: Any) -> Any:
+    return builder.select(builder.fcmp_ordered("<", a, b), a, b)
+
+
+@_instruction(quad_type)
+def root_of_ratio(builder: Any, a: Any, b: Any) -> Any:
+    """sqrt(a / b), to the precision of a float32."""
+    narrow = ir.VectorType(ir.FloatType(), 4)
+    kind = ir.FunctionType(narrow, [narrow])
+    root = cgutils.get_or_insert_function(builder.module, kind, "llvm.sqrt.v4f32")
+    ratio = builder.fdiv(builder.fptrunc(a, narrow), builder.fptrunc(b, narrow))
+    return builder.fpext(builder.call(root, [ratio]), QUAD)
+
+
+@_instruction(quad_type)
+def load(builder: Any, array: Any, at: Any) -> Any:
+    """Four float32 or float64 of an array, as a quad."""
+    pointer = array(at, 4)
     vector = _load(builder, pointer, ir.VectorType(pointer.type.pointee, 4))
     return vector if vector.type == QUAD else builder.fpext(vector, QUAD)
 
 
 @_instruction(types.void)
-def store(builder: Any, array: Any, vector: Any) -> Any:
-    pointer = array(I64(0), 4)
+def store(builder: Any, array: Any, at: Any, vector: Any) -> Any:
+    pointer = array(at, 4)
     kind = ir.VectorType(pointer.type.pointee, 4)
     vector = vector if kind == QUAD else builder.fptrunc(vector, kind)
     builder.store(vector, builder.bitcast(pointer, kind.as_pointer()), align=1)
@@ -159,7 +192,7 @@ def _define_arithmetic(operation: Any, instruction: str) -> None:
         operands = [
             value
             if kind == quad_type
-            else _vector(builder, [context.cast(builder, value, kind, types.float64)] * 4)
+            else _repeated(builder, context.cast(builder, value, kind, types.float64), 4)
             for kind, value in zip(signature.args, values, strict=True)
         ]
         return getattr(builder, instruction)(*operands)

@@ -11,11 +11,12 @@
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
 from clickodds.kernels import Array, Quad, Record, helper, inline
-from clickodds.kernels.intrinsics import lane, load, quad, store
+from clickodds.kernels.intrinsics import lane, load, quad, root_of_ratio, smaller, store
 from clickodds.model.state import clip, sigmoid
 from clickodds.model.table import BIAS
 
@@ -37,6 +38,18 @@ MIN_CURVATURE = 1e-3
 PRIOR = BLEND_PRIOR * np.eye(LANES)
 
 
+class Active(NamedTuple):
+    """The features of the event being learned, in columns, so that four are handled at once."""
+
+    x: Array
+    clock: Array
+    step: Array
+
+
+def new_active(features: int) -> Active:
+    return Active(*(np.zeros(features + LANES) for _ in Active._fields))
+
+
 @inline
 def dot(a: Quad, b: Quad) -> float:
     product = a * b
@@ -54,17 +67,12 @@ def scaled(row: Record, value: float) -> float:
 
 
 @inline
-def _decay(row: Record, t0: float) -> float:
-    return float(np.sqrt(np.float32(t0) / (np.float32(t0) + row.clock)))
-
-
-@inline
 def _move_scale(row: Record, size: float, t0: float) -> None:
     """Move the scale towards a value by a bounded factor, so that no outlier can set it."""
     if row.scale == 0:
         row.scale = size
     else:
-        decay = _decay(row, t0)
+        decay = math.sqrt(t0 / (t0 + row.clock))
         row.scale = min(max(size, row.scale * (1 - decay * SCALE_FALL)), row.scale * (1 + decay))
 
 
@@ -81,37 +89,55 @@ def _relative_weight(progress: Record, weight: float, error: float) -> float:
 
 
 @inline
+def _advance_clocks(active: Active, count: int, t0: float, squared_error: float) -> float:
+    """Give features their new clocks and steps; return the sum of step * x * x."""
+    reach = quad(0.0, 0.0, 0.0, 0.0)
+    start, limit = reach + t0, reach + MAX_CLOCK * t0
+    for at in range(0, count, LANES):
+        x = load(active.x, at)
+        clock = smaller(load(active.clock, at) + x * x * squared_error, limit)
+        step = root_of_ratio(start, start + clock)
+        store(active.clock, at, clock)
+        store(active.step, at, step)
+        reach = reach + step * (x * x)
+    return dot(reach, quad(1.0, 1.0, 1.0, 1.0))
+
+
+@inline
 def _update_lanes(
-    rows: Array, active: Array, recipe: Record, z: Quad, error: float, label: float, weight: float
+    rows: Array,
+    terms: Array,
+    active: Active,
+    recipe: Record,
+    z: Quad,
+    error: float,
+    label: float,
+    weight: float,
 ) -> None:
-    t0, l2 = recipe.t0, recipe.l2 * min(weight, 1.0)
-    squared_error, reach = weight * error * error, 0.0
-    for feature in active:
-        row, square = rows[feature.row], feature.x * feature.x
-        row.clock = min(row.clock + squared_error * square, MAX_CLOCK * t0)
-        feature.step = _decay(row, t0)
-        reach += feature.step * square
-    rates, bias_rates, bias_step = quad(*RATES), quad(*BIAS_RATES), active[0].step
+    bias, last = rows[BIAS], len(terms)
+    reach = _advance_clocks(active, last + 1, recipe.t0, weight * error * error)
+    rates, bias_rates, bias_step = quad(*RATES), quad(*BIAS_RATES), active.step[last]
     # How far each lane's margin moves for a unit of error.
     reaches = rates * (reach - bias_step) + bias_rates * bias_step
     p = quad(sigmoid(lane(z, 0)), sigmoid(lane(z, 1)), sigmoid(lane(z, 2)), sigmoid(lane(z, 3)))
     errors = weight * (p - label) / (1 + weight * reaches * p * (1 - p))
-    bias = rows[BIAS].lanes
-    store(bias, load(bias) - bias_rates * errors * bias_step)
-    pull, shrink = rates * errors, rates * l2
-    for feature in active[1:]:
-        lanes = rows[feature.row].lanes
-        w = load(lanes)
-        store(lanes, w - (pull * feature.x + shrink * w) * feature.step)
+    store(bias.lanes, 0, load(bias.lanes, 0) - bias_rates * errors * bias_step)
+    bias.clock = active.clock[last]
+    pull, shrink = rates * errors, rates * (recipe.l2 * min(weight, 1.0))
+    for at in range(last):
+        row = rows[terms[at].row]
+        w = load(row.lanes, 0)
+        store(row.lanes, 0, w - (pull * active.x[at] + shrink * w) * active.step[at])
+        row.clock = active.clock[at]
 
 
 @inline
 def _update_blend(progress: Record, z: Quad, p: float, label: float, weight: float) -> None:
     """One online Newton step, then back to a blend without negative shares."""
     covariance = progress.covariance
-    along = load(covariance[0]) * lane(z, 0)
+    along = load(covariance[0], 0) * lane(z, 0)
     for k in range(1, LANES):
-        along = along + load(covariance[k]) * lane(z, k)
+        along = along + load(covariance[k], 0) * lane(z, k)
     spread = dot(z, along)
     # One heavy, surprising event would otherwise flatten a young blend to zero.
     pull = abs(p - label) * spread
@@ -121,30 +147,36 @@ def _update_blend(progress: Record, z: Quad, p: float, label: float, weight: flo
     curvature = max(p * (1 - p), MIN_CURVATURE)
     gain = weight / (1 + weight * curvature * spread)
     forget = BLEND_FORGETTING * min(weight, 1.0)
-    blend = load(progress.blend) - along * (gain * (p - label))
+    blend = load(progress.blend, 0) - along * (gain * (p - label))
     for k in range(LANES):
-        row = load(covariance[k]) - along * lane(along, k) * (gain * curvature)
-        store(covariance[k], row + (load(PRIOR[k]) - row) * forget)
+        row = load(covariance[k], 0) - along * lane(along, k) * (gain * curvature)
+        store(covariance[k], 0, row + (load(PRIOR[k], 0) - row) * forget)
     # Moving along the covariance hands a negative lane's share to its neighbours.
     for k in range(LANES):
         if lane(blend, k) < 0:
-            blend = blend - load(covariance[k]) * (lane(blend, k) / covariance[k, k])
+            blend = blend - load(covariance[k], 0) * (lane(blend, k) / covariance[k, k])
     for k in range(LANES):
         progress.blend[k] = min(max(lane(blend, k), 0.0), MAX_SHARE)
 
 
 @helper
-def learn(rows: Array, active: Array, progress: Record, recipe: Record, event: Record) -> None:
-    """Score an event, then learn it."""
-    z = quad(0.0, 0.0, 0.0, 0.0)
-    for feature in active:
-        row = rows[feature.row]
-        feature.x = scaled(row, feature.value)
-        z = z + load(row.lanes) * feature.x
-        if row.scale != abs(feature.value):
-            _move_scale(row, abs(feature.value), recipe.t0)
+def learn(
+    rows: Array, terms: Array, active: Active, progress: Record, recipe: Record, event: Record
+) -> None:
+    """Score an event whose terms have their rows, then learn it."""
+    z, last = load(rows[BIAS].lanes, 0), len(terms)
+    for at in range(last):
+        row, value = rows[terms[at].row], terms[at].value
+        active.x[at] = x = scaled(row, value)
+        active.clock[at] = row.clock
+        z = z + load(row.lanes, 0) * x
+        if row.scale != value:
+            _move_scale(row, abs(value), recipe.t0)
+    # The bias comes last, and zeros fill its quad.
+    store(active.x, last, quad(1.0, 0.0, 0.0, 0.0))
+    store(active.clock, last, quad(np.float64(rows[BIAS].clock), 0.0, 0.0, 0.0))
     z = clipped(z)
-    event.margin = dot(load(progress.blend), z)
+    event.margin = dot(load(progress.blend, 0), z)
     p = event.probability = sigmoid(event.margin)
     label, done = event.label, 0.0
     left = _relative_weight(progress, event.weight, p - label)
@@ -152,12 +184,12 @@ def learn(rows: Array, active: Array, progress: Record, recipe: Record, event: R
         _update_blend(progress, z, p, label, left)
     while True:  # A heavy event is taken in pieces, as its repeats would be.
         piece = left if left <= 1 else min(left, max(1 / math.fabs(p - label), done))
-        _update_lanes(rows, active, recipe, z, p - label, label, piece)
+        _update_lanes(rows, terms, active, recipe, z, p - label, label, piece)
         left, done = left - piece, done + piece
         if left <= 0:
             return
-        z = quad(0.0, 0.0, 0.0, 0.0)
-        for feature in active:
-            z = z + load(rows[feature.row].lanes) * feature.x
+        z = load(rows[BIAS].lanes, 0)
+        for at in range(last):
+            z = z + load(rows[terms[at].row].lanes, 0) * active.x[at]
         z = clipped(z)
-        p = sigmoid(dot(load(progress.blend), z))
+        p = sigmoid(dot(load(progress.blend, 0), z))

@@ -20,6 +20,7 @@ MAX_FLAG_FIELDS = 64  # Bare names are often a whole vocabulary, and must leave 
 NAME_SIZE = 120
 FADE_EVERY = 1024  # Events. With FADE, a half-life of about 7,000.
 FADE = 0.9
+ONE = 2**16  # `seen` and `unknown` are fixed-point: adding to a float would take several cycles.
 GENERATION = 8  # Arrivals: events that bring a field a new value. Two generations count as new.
 FLEETING_STREAK = 32
 
@@ -27,8 +28,8 @@ STATS = np.dtype(
     [
         ("key", "u8"),
         ("keys", "i8"),
-        ("seen", "f8"),
-        ("unknown", "f8"),
+        ("seen", "i8"),
+        ("unknown", "i8"),
         ("horizon", "u4"),  # The rows below this hold the field's older values.
         ("next_horizon", "u4"),
         ("streak", "i8"),  # Arrivals since an older value came back.
@@ -147,9 +148,10 @@ def count_arrival(stats: Record, row: int, event: int) -> None:
 
 @inline
 def count_value(stats: Record, row: U64, finest: bool) -> None:
-    stats.seen += finest
-    if stats.streak and finest and row < stats.horizon:
-        stats.streak = 0
+    if finest:
+        stats.seen += ONE
+        if stats.streak and row < stats.horizon:
+            stats.streak = 0
 
 
 @inline

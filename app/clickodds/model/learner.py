@@ -16,7 +16,7 @@ from clickodds.model.eviction import evicted
 from clickodds.model.fields import Fields
 from clickodds.model.metrics import Metrics
 from clickodds.model.passes import DONE, OUTCOME, Arrays
-from clickodds.model.state import ACTIVE, BY_EPOCH, BY_EVENT, CONSTANT, PROGRESS, RECIPE
+from clickodds.model.state import BY_EPOCH, BY_EVENT, CONSTANT, PROGRESS, RECIPE
 from clickodds.model.table import BIAS, Table, find_all, grown, new_table
 from clickodds.settings import MIB, Limits, Resolved
 
@@ -56,7 +56,7 @@ class Learner:
             metrics=Metrics.new(),
             progress=progress,
             recipe=np.zeros(1, RECIPE),
-            active=np.empty(1024, ACTIVE),
+            active=auto.new_active(1024),
             outcome=np.zeros(1, OUTCOME),
         )
         self.table.rows[BIAS]["scale"] = 1.0
@@ -127,9 +127,9 @@ class Learner:
     def explain(self, batch: Batch) -> Iterator[dict[str, Any]]:
         """For each event, the bias and the known features' contributions, largest first."""
         arrays, events = self.arrays, batch.encoded
-        rows, shares = np.empty(len(batch.terms), np.int64), np.empty(len(batch.terms))
-        biases = np.empty(len(events))
-        passes.explain(arrays, batch, rows, shares, biases)
+        shares, biases = np.empty(len(batch.terms)), np.empty(len(events))
+        passes.explain(arrays, batch, shares, biases)
+        rows = batch.terms["row"].astype(np.int64)
         for event, bias in zip(events, biases.tolist(), strict=True):
             terms = np.arange(event["term_first"], event["term_stop"])
             known = terms[rows[terms] != BIAS]
@@ -193,8 +193,8 @@ class Learner:
         keys = table.size - 1
         if terms > most:  # It was encoded before the setting was lowered.
             raise InvalidInput(f"the event has more than {most} features (max_features)")
-        if terms >= len(self.arrays.active):
-            self.arrays = self.arrays._replace(active=np.empty(2 * terms, ACTIVE))
+        if terms + auto.LANES > len(self.arrays.active.x):
+            self.arrays = self.arrays._replace(active=auto.new_active(2 * terms))
         elif keys + rows > most or table.name_bytes > max_name_bytes(most):
             self.table = evicted(table, min(int(keys * KEPT_BY_EVICTION), most - terms))
         else:

@@ -5,13 +5,31 @@ from typing import NamedTuple
 import numpy as np
 
 from clickodds.features.batch import Batch
-from clickodds.kernels import Array, Quad, Record, entry, helper, inline, signed
+from clickodds.kernels import Array, Quad, Record, entry, inline, signed
 from clickodds.kernels.intrinsics import lane, load, quad
 from clickodds.model import auto, plain
-from clickodds.model.fields import Fields, count_arrival, count_value, fade, field_of, is_fleeting
+from clickodds.model.fields import (
+    ONE,
+    Fields,
+    count_arrival,
+    count_value,
+    fade,
+    field_of,
+    is_fleeting,
+)
 from clickodds.model.metrics import Metrics, count_event
 from clickodds.model.state import clip, sigmoid
-from clickodds.model.table import BIAS, MAX_HITS, Table, find, insert, look_ahead, name_room, probe
+from clickodds.model.table import (
+    BIAS,
+    MAX_HITS,
+    Table,
+    find,
+    guess_rows,
+    insert,
+    is_guessed,
+    name_room,
+    probe,
+)
 
 DONE = -1
 
@@ -26,7 +44,7 @@ class Arrays(NamedTuple):
     metrics: Metrics
     progress: Array
     recipe: Array
-    active: Array
+    active: auto.Active
     outcome: Array
 
 
@@ -36,9 +54,10 @@ def _terms(event: Record) -> range:
 
 
 @inline
-def _last_term(batch: Batch) -> int:
+def _used(batch: Batch) -> int:
+    """How many of the batch's terms are filled."""
     head = batch.head[0]
-    return signed(batch.events[head.stop - 1].term_stop) - 1 if head.stop > head.first else -1
+    return signed(batch.events[head.stop - 1].term_stop) if head.stop > head.first else 0
 
 
 @inline
@@ -46,21 +65,23 @@ def _share(row: Record, value: float, is_plain: bool) -> Quad:
     """What a feature adds to each lane's margin. The rule plain has one lane."""
     if is_plain:
         return quad(row.weight * value, 0.0, 0.0, 0.0)
-    return load(row.lanes) * auto.scaled(row, value)
+    return load(row.lanes, 0) * auto.scaled(row, value)
 
 
-@helper
-def _score(model: Arrays, batch: Batch, event: Record, last: int) -> Quad:
-    """Give an event its margin and probability; return the lanes' margins."""
+@inline
+def _score(model: Arrays, terms: Array, event: Record) -> Quad:
+    """Give an event its margin and probability, and its terms their rows.
+
+    Returns the lanes' margins.
+    """
     table, is_plain = model.table, model.recipe[0].plain
     z = _share(table.rows[BIAS], 1.0, is_plain)
-    for at in _terms(event):
-        look_ahead(table, batch.terms, at, last)
-        term = batch.terms[np.uint64(at)]
-        row = find(table, term.key)
-        if row != BIAS:
-            z = z + _share(table.rows[row], term.value, is_plain)
-    blend = load(model.progress[0].blend)
+    for term in terms[event.term_first : event.term_stop]:
+        if not is_guessed(table, term):
+            term.row = find(table, term.key)
+        if term.row != BIAS:
+            z = z + _share(table.rows[term.row], term.value, is_plain)
+    blend = load(model.progress[0].blend, 0)
     event.margin = lane(z, 0) if is_plain else auto.dot(blend, auto.clipped(z))
     event.probability = sigmoid(event.margin)
     return z
@@ -69,9 +90,11 @@ def _score(model: Arrays, batch: Batch, event: Record, last: int) -> Quad:
 @entry
 def score(model: Arrays, batch: Batch) -> float:
     """Score the batch's events; return the last one's probability."""
-    head, last, probability = batch.head[0], _last_term(batch), np.nan
+    head, terms = batch.head[0], batch.terms[: _used(batch)]
+    guessed, probability = 0, np.nan
     for event in batch.events[head.first : head.stop]:
-        _score(model, batch, event, last)
+        guessed = guess_rows(model.table, terms, guessed, event.term_stop)
+        _score(model, terms, event)
         probability = event.probability
     return probability
 
@@ -82,16 +105,17 @@ def _kept(margin: float) -> float:
 
 
 @entry
-def explain(model: Arrays, batch: Batch, rows: Array, shares: Array, biases: Array) -> None:
+def explain(model: Arrays, batch: Batch, shares: Array, biases: Array) -> None:
     """Score, and give each term its row and its share of the margin."""
-    head, last, is_plain = batch.head[0], _last_term(batch), model.recipe[0].plain
+    head, is_plain = batch.head[0], model.recipe[0].plain
+    guess_rows(model.table, batch.terms[: _used(batch)], 0, _used(batch))
     for number, event in enumerate(batch.events[head.first : head.stop]):
-        z = _score(model, batch, event, last)
+        z = _score(model, batch.terms, event)
         kept = quad(_kept(lane(z, 0)), _kept(lane(z, 1)), _kept(lane(z, 2)), _kept(lane(z, 3)))
-        blend = quad(1.0, 0.0, 0.0, 0.0) if is_plain else load(model.progress[0].blend) * kept
+        blend = quad(1.0, 0.0, 0.0, 0.0) if is_plain else load(model.progress[0].blend, 0) * kept
         biases[number] = auto.dot(blend, _share(model.table.rows[BIAS], 1.0, is_plain))
         for at in _terms(event):
-            rows[at] = row = find(model.table, batch.terms[at].key)
+            row = batch.terms[at].row
             share = _share(model.table.rows[row], batch.terms[at].value, is_plain)
             shares[at] = 0.0 if row == BIAS else auto.dot(blend, share)
 
@@ -99,11 +123,11 @@ def explain(model: Arrays, batch: Batch, rows: Array, shares: Array, biases: Arr
 @entry
 def count_unknown(table: Table, batch: Batch, fields: Fields) -> None:
     """Tally in `fields` how many of the batch's values the table does not know."""
-    for term in batch.terms[: _last_term(batch) + 1]:
+    for term in batch.terms[: _used(batch)]:
         if term.finest:
             stats = fields.stats[field_of(fields, batch, term)]
-            stats.seen += 1
-            stats.unknown += find(table, term.key) == BIAS
+            stats.seen += ONE
+            stats.unknown += ONE * (find(table, term.key) == BIAS)
 
 
 @inline
@@ -118,7 +142,7 @@ def _has_room(model: Arrays, batch: Batch, event: Record) -> bool:
     return bool(
         outcome.rows <= free
         and used <= min(len(table.names) - outcome.name_bytes, recipe.max_name_bytes)
-        and len(_terms(event)) < len(model.active)
+        and len(_terms(event)) + auto.LANES <= len(model.active.x)
     )
 
 
@@ -135,21 +159,19 @@ def _start(model: Arrays, index: int, term: Record) -> None:
 
 
 @inline
-def _activate(model: Arrays, batch: Batch, event: Record, last: int, active: Array) -> None:
-    """Find or add the rows of an event's terms."""
-    table, terms = model.table, batch.terms
-    active[0].row, active[0].value = BIAS, 1.0
-    for number, at in enumerate(_terms(event)):
-        look_ahead(table, terms, at, last)
-        term, feature = terms[np.uint64(at)], active[np.uint64(number + 1)]
-        row, slot = probe(table, term.key)
-        if row == BIAS:
-            row = insert(table, slot, batch, term)
-            _start(model, row, term)
-        usage: Record = table.usage[row]
+def _activate(model: Arrays, batch: Batch, terms: Array) -> None:
+    """Find or add the rows of an event's terms, and count their use."""
+    table = model.table
+    for term in terms:
+        if not is_guessed(table, term):
+            term.row, slot = probe(table, term.key)
+            if term.row == BIAS:
+                term.row = insert(table, slot, batch, term)
+                _start(model, term.row, term)
+    for term in terms:
+        usage: Record = table.usage[term.row]
         usage.hits += usage.hits < MAX_HITS
-        count_value(table.fields.stats[usage.field], row, term.finest)
-        feature.row, feature.value = row, term.value
+        count_value(table.fields.stats[usage.field], term.row, term.finest)
 
 
 @entry
@@ -158,19 +180,21 @@ def learn(model: Arrays, batch: Batch, skip: int) -> tuple[int, float]:
 
     Returns DONE and the last event's probability, or the number of the first that needs room.
     """
-    head, last = batch.head[0], _last_term(batch)
+    head, terms = batch.head[0], batch.terms[: _used(batch)]
+    guessed = signed(batch.events[head.first + skip].term_first) if skip else 0
     progress, recipe, outcome = model.progress[0], model.recipe[0], model.outcome[0]
     for index in range(head.first + skip, head.stop):
         event = batch.events[index]
+        guessed = guess_rows(model.table, terms, guessed, event.term_stop)
         if event.weight == 0:
-            _score(model, batch, event, last)
+            _score(model, terms, event)
         elif _has_room(model, batch, event):
-            active = model.active[: len(_terms(event)) + 1]
-            _activate(model, batch, event, last, active)
+            own = terms[event.term_first : event.term_stop]
+            _activate(model, batch, own)
             if recipe.plain:
-                plain.learn(model.table.rows, active, progress, recipe, event)
+                plain.learn(model.table.rows, own, progress, recipe, event)
             else:
-                auto.learn(model.table.rows, active, progress, recipe, event)
+                auto.learn(model.table.rows, own, model.active, progress, recipe, event)
         else:
             return signed(index - head.first), np.nan
         outcome.loss += count_event(model.metrics, event)

@@ -33,20 +33,26 @@ def _slope(p: float, label: float, bounded: bool) -> float:
     return (-sigmoid(-p) if label else sigmoid(p - 1)) * p * (1 - p)
 
 
+@inline
+def _pull(rows: Array, index: int, gradient: float, step: float, recipe: Record) -> None:
+    if recipe.full_batch:
+        rows[index].gradient += gradient
+    else:
+        _descend(rows, index, gradient, step, recipe.l2)
+
+
 @helper
-def learn(rows: Array, active: Array, progress: Record, recipe: Record, event: Record) -> None:
-    """Score an event, then learn it."""
-    margin = 0.0
-    for feature in active:
-        margin += rows[feature.row].weight * feature.value
+def learn(rows: Array, terms: Array, progress: Record, recipe: Record, event: Record) -> None:
+    """Score an event whose terms have their rows, then learn it."""
+    margin = rows[BIAS].weight
+    for term in terms:
+        margin += rows[term.row].weight * term.value
     event.margin, event.probability = margin, sigmoid(margin)
     slope = event.weight * _slope(event.probability, event.label, recipe.bounded)
     step = _step(recipe, progress.events)
-    for feature in active:
-        if recipe.full_batch:
-            rows[feature.row].gradient += slope * feature.value
-        else:
-            _descend(rows, feature.row, slope * feature.value, step, recipe.l2)
+    _pull(rows, BIAS, slope, step, recipe)
+    for term in terms:
+        _pull(rows, term.row, slope * term.value, step, recipe)
 
 
 @entry

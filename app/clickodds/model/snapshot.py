@@ -182,7 +182,9 @@ def _check_contents(learner: Learner) -> None:
         "bad blend",
     )
     stats, metrics = table.fields.stats, learner.metrics
-    for counts in (stats["seen"], stats["unknown"], metrics.sums.view(np.float64), metrics.bins):
+    for counts in (stats["seen"], stats["unknown"]):
+        _require(_within(counts, 0, 2**62), "bad statistics")
+    for counts in (metrics.sums.view(np.float64), metrics.bins):
         _require(_within(counts, 0, 1e100), "bad statistics")
     valid = _valid_plain if learner.settings.rule == "plain" else _valid_auto
     for at in range(0, size, 2**14):

@@ -35,9 +35,6 @@ RECIPE = np.dtype(
     align=True,
 )
 
-# One feature of the event being learned. The first is the bias.
-ACTIVE = np.dtype([("row", "u8"), ("value", "f8"), ("x", "f8"), ("step", "f8")], align=True)
-
 
 @inline
 def clip(margin: float) -> float:

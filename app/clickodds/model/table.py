@@ -1,23 +1,26 @@
 """The weight table: a dictionary from keys to rows, in flat arrays.
 
 Rows are dense and in order of arrival, so a model does not depend on how its table grew. `slots`
-indexes them by open addressing. Growing and evicting build a new Table, and the old one stays whole
-for the predictions that are reading it.
+indexes them, in buckets of one cache line. Growing and evicting build a new Table, and the old one
+stays whole for the predictions that are reading it.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from clickodds.features.batch import Batch
 from clickodds.features.names import MAX_ESCAPE, TERM_SLACK, write_name
 from clickodds.kernels import U64, Array, Record, entry, helper, inline, signed
-from clickodds.kernels.intrinsics import prefetch
-from clickodds.model.fields import Fields, field_of, new_fields
+from clickodds.kernels.intrinsics import agreeing, lowest_bit, prefetch
+from clickodds.model.fields import ONE, Fields, field_of, new_fields
 
 BIAS = 0  # The row of the bias. It has no key, so `find` returns it for a key that is missing.
 MAX_LOAD = 0.75
 MAX_HITS = 255
+BUCKET = 16
+CACHE_LINE = 64
+AHEAD = 48  # Terms that a prefetch runs ahead of its use.
 
 # Half a cache line. The rule auto uses `lanes`; plain keeps two float64 in their place.
 ROW = np.dtype(
@@ -61,18 +64,21 @@ def new_table(rows: int = 1, name_bytes: int = 0) -> Table:
     """An empty table with room for at least so much. Untouched room takes no memory."""
     slots = 1 << int(max(rows, 512) / MAX_LOAD).bit_length()
     capacity = int(slots * MAX_LOAD)
-    # NumPy aligns to 16 bytes only, which would leave every other row across two cache lines.
-    memory = np.zeros((capacity + 1) * ROW.itemsize, np.uint8)
-    start = -memory.ctypes.data % ROW.itemsize
     return Table(
         counts=np.array([(1, 0)], COUNTS),
-        slots=np.zeros(slots, np.uint32),
-        rows=memory[start : start + capacity * ROW.itemsize].view(ROW),
+        slots=_aligned_zeros(slots, np.dtype(np.uint32)),
+        rows=_aligned_zeros(capacity, ROW),
         usage=np.zeros(capacity, USAGE),
         ends=np.zeros(capacity, np.int64),
         names=np.empty(2 * name_bytes + 16 * capacity, np.uint8),
         fields=new_fields(),
     )
+
+
+def _aligned_zeros(count: int, kind: np.dtype[Any]) -> Array:
+    """NumPy aligns to 16 bytes only, which would leave rows and buckets across cache lines."""
+    memory = np.zeros(count * kind.itemsize + CACHE_LINE, np.uint8)
+    return memory[-memory.ctypes.data % CACHE_LINE :][: count * kind.itemsize].view(kind)
 
 
 def raw(records: Array) -> Array:
@@ -93,20 +99,24 @@ def grown(table: Table, rows: int, name_bytes: int) -> Table:
 
 
 @inline
-def _home(index: Array, key: U64) -> U64:
-    return (key >> np.uint64(32)) & np.uint64(len(index) - 1)
+def _home(slots: Array, key: U64) -> U64:
+    return (key >> np.uint64(32)) & np.uint64(len(slots) - BUCKET)
 
 
 @inline
 def probe(table: Table, key: U64) -> tuple[U64, U64]:
-    """A key's row, or BIAS, and the slot of the index where it is or would go."""
-    mask, slot = np.uint64(len(table.slots) - 1), _home(table.slots, key)
-    while table.slots[slot]:
-        row = table.slots[slot] & mask
-        if np.uint32(table.slots[slot] ^ key) <= mask and table.rows[row].key == key:
-            return row, slot
-        slot = (slot + np.uint64(1)) & mask
-    return np.uint64(BIAS), slot
+    """A key's row; or BIAS, and the slot where it would go."""
+    slots, mask, bucket = table.slots, np.uint64(len(table.slots) - 1), _home(table.slots, key)
+    while True:
+        alike, empty = agreeing(slots, bucket, key, mask), agreeing(slots, bucket, 0, 0)
+        while alike:
+            row = slots[bucket + np.uint64(lowest_bit(alike))] & mask
+            if row != BIAS and table.rows[row].key == key:
+                return row, bucket
+            alike &= alike - np.uint64(1)
+        if empty:
+            return np.uint64(BIAS), bucket + np.uint64(lowest_bit(empty))
+        bucket = (bucket + np.uint64(BUCKET)) & mask
 
 
 @inline
@@ -115,13 +125,30 @@ def find(table: Table, key: U64) -> U64:
 
 
 @inline
-def look_ahead(table: Table, terms: Array, at: int, last: int) -> None:
-    """Start the two cache misses of the look-ups that come soon after term `at`."""
-    index = table.slots
-    prefetch(index, _home(index, terms[np.uint64(min(at + 64, last))].key))
-    row = index[_home(index, terms[np.uint64(min(at + 32, last))].key)] & (len(index) - 1)
-    prefetch(table.rows, row)
-    prefetch(table.usage, row)
+def guess_rows(table: Table, terms: Array, first: int, wanted: int) -> int:
+    """Give terms their likely rows, a little past `wanted`; return how far that went.
+
+    This has no branch to mispredict, and starts every cache miss well before it would be felt.
+    """
+    slots, mask, stop = (
+        table.slots,
+        np.uint64(len(table.slots) - 1),
+        min(wanted + AHEAD, len(terms)),
+    )
+    for term in terms[first + AHEAD if first else 0 : stop + AHEAD]:
+        prefetch(slots, _home(slots, term.key))
+    for term in terms[first:stop]:
+        bucket = _home(slots, term.key)
+        alike = agreeing(slots, bucket, term.key, mask) | np.uint64(1 << BUCKET - 1)
+        term.row = row = slots[bucket + np.uint64(lowest_bit(alike))] & mask
+        prefetch(table.rows, row)
+        prefetch(table.usage, row)
+    return stop
+
+
+@inline
+def is_guessed(table: Table, term: Record) -> bool:
+    return bool(table.rows[term.row].key == term.key)
 
 
 @inline
@@ -138,7 +165,7 @@ def insert(table: Table, slot: U64, batch: Batch, term: Record) -> U64:
     table.ends[row] = write_name(table.names, table.ends[row - 1], batch, term)
     table.usage[row].field = field = field_of(table.fields, batch, term)
     table.fields.stats[field].keys += 1
-    table.fields.stats[field].unknown += term.finest
+    table.fields.stats[field].unknown += ONE * term.finest
     _enter(table.slots, slot, term.key, row)
     counts.rows += 1
     return np.uint64(row)
