@@ -53,7 +53,11 @@ def test_a_signal_survives_a_flood_of_identifiers():
     assert kept["ad=bad"] < 0 < kept["ad=good"]
     assert learner.table.counts[0]["evictions"] == 100_002 - len(kept)
     described = fields.describe(learner.table.fields)
-    assert described["id"] == {"keys": len(kept) - 2, "unknown_share": pytest.approx(1)}
+    assert described["id"] == {
+        "keys": len(kept) - 2,
+        "unknown_share": pytest.approx(1),
+        "never_repeats": True,
+    }
 
 
 def test_a_full_table_still_learns_new_keys():
@@ -84,16 +88,18 @@ def test_lowering_max_features_evicts_and_refuses_what_no_longer_fits():
 def test_the_per_field_table():
     learner = learn(new(crosses="ad:n"), "1 | ad:a n:0.5 |words x y\n0 | ad:a |words z", "vw")
     assert fields.describe(learner.table.fields) == {
-        "words.*": {"keys": 3, "unknown_share": 1},
-        "n": {"keys": 2, "unknown_share": 1},
-        "ad": {"keys": 1, "unknown_share": 0.5},
-        "ad * n": {"keys": 1, "unknown_share": 1},
+        "words.*": {"keys": 3, "unknown_share": 1, "never_repeats": False},
+        "n": {"keys": 2, "unknown_share": 1, "never_repeats": False},
+        "ad": {"keys": 1, "unknown_share": 0.5, "never_repeats": False},
+        "ad * n": {"keys": 1, "unknown_share": 1, "never_repeats": False},
     }
     asked = fields.new_fields()
     for text in ("| ad:a\n| ad:b", "\n"):
         for batch in learning.read(learner, text, "vw", labelled=False):
             learner.count_unknown(batch, asked)
-    assert fields.describe(asked) == {"ad": {"keys": 0, "unknown_share": 0.5}}
+    assert fields.describe(asked) == {
+        "ad": {"keys": 0, "unknown_share": 0.5, "never_repeats": False}
+    }
 
 
 def test_the_per_field_table_counts_every_key_of_many_and_long_fields():
@@ -149,3 +155,12 @@ def test_threads_share_a_model_while_it_is_saved(tmp_path):
     with ThreadPoolExecutor(8) as pool:
         assert all(pool.map(work, range(8)))
     assert model.events == 4000
+
+
+def test_a_value_that_lasts_a_few_events_and_never_returns_is_marked():
+    lines = (f"{n % 2} | request:r{n // 4} ad:a{n * n % 211}\n" for n in range(2000))
+    learner = learn(new(), "".join(lines), "vw")
+    marks = {
+        name: use["never_repeats"] for name, use in fields.describe(learner.table.fields).items()
+    }
+    assert marks == {"request": True, "ad": False}

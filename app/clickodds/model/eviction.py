@@ -11,10 +11,9 @@ cannot age anything out.
 import numpy as np
 
 from clickodds.kernels import Array, Record, entry, inline
-from clickodds.model.fields import Fields, is_fleeting
+from clickodds.model.fields import NEVER_REPEATS, Fields, is_fleeting
 from clickodds.model.table import MAX_HITS, Table, build_index, new_table
 
-NEVER_REPEATS = 0.9  # The share of unknown values that marks a field.
 CROWDED = 0.75
 
 

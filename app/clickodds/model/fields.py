@@ -23,6 +23,8 @@ FADE = 0.9
 ONE = 2**16  # `seen` and `unknown` are fixed-point: adding to a float would take several cycles.
 GENERATION = 8  # Arrivals: events that bring a field a new value. Two generations count as new.
 FLEETING_STREAK = 32
+NEVER_REPEATS = 0.9  # The share of unknown values that marks a field.
+TELLING_KEYS = 100  # At first every value is new.
 
 STATS = np.dtype(
     [
@@ -55,15 +57,18 @@ def describe(fields: Fields) -> dict[str, dict[str, float]]:
     """The fields by name, those with the most keys first."""
     totals: dict[str, Array] = {}  # Long names are cut, so two may read alike.
     for slot in np.flatnonzero((fields.stats["seen"] > 0) | (fields.stats["keys"] > 0)):
-        counts = np.array(fields.stats[["keys", "seen", "unknown"]][slot].item())
+        counts = np.array(fields.stats[["keys", "seen", "unknown", "streak"]][slot].item())
         name = fields.names[slot].tobytes().rstrip(b"\0").decode(errors="ignore")
         name = "(other)" if slot == OTHER else name
         totals[name] = totals.get(name, 0) + counts
-    described = {
-        name: {"keys": int(keys), "unknown_share": float(min(unknown, seen) / (seen or 1))}
-        for name, (keys, seen, unknown) in totals.items()
-    }
+    described = {name: _described(*counts.tolist()) for name, counts in totals.items()}
     return dict(sorted(described.items(), key=lambda item: (-item[1]["keys"], item[0])))
+
+
+def _described(keys: int, seen: int, unknown: int, streak: int) -> dict[str, float]:
+    share = min(unknown, seen) / (seen or 1)
+    never_repeats = keys >= TELLING_KEYS and (share > NEVER_REPEATS or streak >= FLEETING_STREAK)
+    return {"keys": keys, "unknown_share": share, "never_repeats": never_repeats}
 
 
 @inline

@@ -138,6 +138,7 @@ class CalibrationPoint(BaseModel):
 class FieldUse(BaseModel):
     keys: int
     unknown_share: float
+    never_repeats: bool
 
 
 class Impressions(Joined):

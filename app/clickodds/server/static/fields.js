@@ -3,11 +3,7 @@
 import { $, fillTable, make } from "./dom.js";
 import { count, share } from "./format.js";
 
-const NEVER_REPEATS = 0.9;
-const ENOUGH_KEYS = 100; // At first every value is new.
-
-function row([name, { keys, unknown_share }]) {
-  const flagged = unknown_share > NEVER_REPEATS && keys >= ENOUGH_KEYS;
+function row([name, { keys, unknown_share, never_repeats: flagged }]) {
   return make(
     "tr",
     make("td", make("span.name", name), flagged ? make("span.badge.warn", "never repeats") : ""),
