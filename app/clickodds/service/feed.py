@@ -1,7 +1,8 @@
 """Telling a broken click feed from an audience that does not click.
 
-The feed is *steady* once enough clicks have come to know their rate. A stretch without any is
-beyond chance when that rate promised SURPRISE clicks in it, at odds of e**-20.
+The feed is *steady* once enough clicks have come to know their rate. A run of impressions without
+any is beyond chance when that rate promised SURPRISE clicks in it, at odds of e**-20. Whole
+impressions are counted, because the clicks on one page are far from independent.
 """
 
 import msgspec
@@ -12,36 +13,42 @@ REMEMBERED_CLICKS = 200.0
 
 
 class Feed(msgspec.Struct):
-    """Counts are of shown items."""
-
-    clicks: float = 0.0  # Among the recently learned,
-    shown: float = 0.0  # of so many.
+    clicked: float = 0.0  # Among the impressions that were learned recently,
+    learned: float = 0.0  # of so many.
+    unclicked: int = 0  # Closed in a row without a click.
     heard_at: float = 0.0
-    tracked_since: int = 0  # Since the last click was heard.
-    closed_since: int = 0  # Those of them whose whole window passed without any click.
+    unanswered: int = 0  # Tracked since any feedback was heard,
+    overdue_at: float | None = None  # and when that became too many.
 
     @property
     def silent(self) -> bool:
-        return self._beyond_chance(self.closed_since)
+        return self._beyond_chance(self.unclicked)
 
-    def hear(self, time: float) -> bool:
-        """Note a click. True if it ends a silence, in which the waiting may have lost theirs."""
-        was_silent = self.silent
-        if was_silent:  # The rate may really have fallen, so it has to be learned again.
-            self.clicks = self.shown = 0.0
-        self.heard_at, self.tracked_since, self.closed_since = time, 0, 0
-        return was_silent
+    def track(self, time: float) -> None:
+        self.unanswered += 1
+        if self.overdue_at is None and self._beyond_chance(self.unanswered):
+            self.overdue_at = time
 
-    def close(self, tracked_at: float, shown: int, clicks: int) -> bool:
+    def hear(self, time: float) -> None:
+        self.heard_at, self.unanswered, self.overdue_at = time, 0, None
+
+    def close(self, tracked_at: float, window: float, clicked: bool) -> bool:
         """Note that an impression's window has closed. True if its labels can be trusted."""
-        if tracked_at > self.heard_at:
-            self.closed_since += shown
-            if self._beyond_chance(self.tracked_since):
-                return False
-        self.clicks, self.shown = self.clicks + clicks, self.shown + shown
-        if self.clicks > REMEMBERED_CLICKS:
-            self.clicks, self.shown = self.clicks / 2, self.shown / 2
+        if clicked and self.silent:  # The rate may really have fallen, or this may be a stray.
+            self.learned *= 2
+        self.unclicked = 0 if clicked else self.unclicked + 1
+        if self.silent or self._starts_silence(tracked_at, window):
+            return False
+        self.clicked, self.learned = self.clicked + clicked, self.learned + 1
+        if self.clicked > REMEMBERED_CLICKS:
+            self.clicked, self.learned = self.clicked / 2, self.learned / 2
         return True
 
-    def _beyond_chance(self, shown: int) -> bool:
-        return self.clicks >= STEADY_CLICKS and shown * self.clicks > SURPRISE * self.shown
+    def _starts_silence(self, tracked_at: float, window: float) -> bool:
+        """Those still waiting can show it sooner, once they have had half a window for a click."""
+        overdue = self.overdue_at is not None and self.overdue_at < tracked_at + window / 2
+        return overdue and tracked_at > self.heard_at
+
+    def _beyond_chance(self, impressions: int) -> bool:
+        steady = self.clicked >= STEADY_CLICKS
+        return steady and impressions * self.clicked > SURPRISE * self.learned

@@ -73,7 +73,7 @@ class Waiting:
         self._order.append(impression.id)
         self.size += size
         self.joins.tracked += 1
-        self.feed.tracked_since += len(impression.shown)
+        self.feed.track(now)
         return True
 
     def join(self, outcome: Outcome, now: float, window: float) -> str:
@@ -92,8 +92,7 @@ class Waiting:
             shown[slot] = replace(shown[slot], fate=fate)
         self.by_id[impression.id] = replace(impression, shown=tuple(shown))
         self.joins.joined += 1
-        if fate == CLICKED and self.feed.hear(now):
-            self.drop("silence")
+        self.feed.hear(now)
         return "joined"
 
     def close(self, now: float, window: float) -> Iterator[Impression]:
@@ -101,18 +100,17 @@ class Waiting:
         while self._order and self.by_id[self._order[0]].time + window <= now:
             impression = self.by_id.pop(self._order.popleft())
             self.size -= impression.size()
-            fates = [shown.fate for shown in impression.shown]
-            shown = len(fates) - fates.count(WITHDRAWN)
-            if shown and self.feed.close(impression.time, shown, fates.count(CLICKED)):
+            fates = {shown.fate for shown in impression.shown} - {WITHDRAWN}
+            if fates and self.feed.close(impression.time, window, CLICKED in fates):
                 yield impression
-            elif shown:
+            elif fates:
                 self.joins.dropped["silence"] += 1
 
     def drop(self, reason: Reason) -> None:
         self.joins.dropped[reason] += len(self.by_id)
         self.by_id, self.size = {}, 0
         self._order.clear()
-        self.feed.tracked_since = self.feed.closed_since
+        self.feed.hear(self.feed.heard_at)  # No answer to these is expected any more.
 
 
 def _meant(impression: Impression, outcome: Outcome) -> list[int]:
