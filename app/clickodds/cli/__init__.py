@@ -14,6 +14,7 @@ COMMANDS = {
     "evaluate": "Judge a model on labelled files.",
     "predict": "Print a probability for each event in files.",
     "export": "Print a model's weights by name.",
+    "send": "Teach a running server the events in files.",
     "demo": "Watch it learn in a simulated shop.",
 }
 
