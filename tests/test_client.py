@@ -1,9 +1,11 @@
 import asyncio
 import inspect
+import re
 import subprocess
 import sys
 from datetime import date
 from decimal import Decimal
+from pathlib import Path
 
 import httpx
 import pandas as pd
@@ -337,3 +339,13 @@ def test_a_server_that_is_down_is_named_without_its_password(kind):
 def test_bad_settings_are_named(given):
     with pytest.raises(errors.InvalidSettings, match=next(iter(given))):
         Client(**given)
+
+
+@pytest.mark.parametrize(("page", "printed"), [("client", "'margin'"), ("ranking", "'joined': 1")])
+def test_the_examples_in_the_docs_run(server, tmp_path, page, printed):
+    text = (Path(__file__).parents[1] / "docs" / f"{page}.md").read_text(encoding="utf-8")
+    code = "\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL))
+    code = re.sub(r"timeout=[\d.]+", "timeout=60", code).replace(
+        "http://127.0.0.1:8000", server.url
+    )
+    assert printed in subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True)

@@ -3,7 +3,6 @@
 import math
 import os
 import signal
-import sys
 import tempfile
 import threading
 import time
@@ -56,7 +55,7 @@ def demo(
             closed.set()
     for finished in trade:
         finished.result()
-    print("The shop has closed, and its model is deleted.", file=sys.stderr)
+    print("The shop has closed, and its model is deleted.")
 
 
 def _trade(url: str, seconds: float, closed: threading.Event) -> None:
@@ -67,7 +66,7 @@ def _trade(url: str, seconds: float, closed: threading.Event) -> None:
     from clickodds.errors import Unavailable
 
     shop, end = Shop(), time.monotonic() + seconds
-    print(f"Dashboard: {url}  (Ctrl-C ends the demo)")
+    print(f"Dashboard: {url}  (Ctrl-C ends the demo)", flush=True)
     print(f"A shop shows {len(LOOKED_AT)} of {ITEMS} items, and reports only the clicks.")
     # Its own transport keeps the client from any proxy that the environment names.
     with Client(url, retries=0, transport=httpx.HTTPTransport()) as client:

@@ -21,7 +21,7 @@ CATEGORIES = (
 ITEMS = 50
 LOOKED_AT = (1.0, 0.7, 0.5, 0.35)  # Each slot's odds of a click, against the first slot's.
 INTEREST = (0.5, 0.2, 0.1, 0.08, 0.06, 0.05, 0.04, 0.03, 0.02, 0.02)  # Odds, by liking.
-EXPLORE = 0.05
+EXPLORE = 0.08
 
 
 class Visit(NamedTuple):
