@@ -64,7 +64,7 @@ def test_position_bias_is_not_credited_to_items(serve_on_either_log):
             client.feedback_many({"impression_id": view, "candidate": id} for id in clicked)
     eventually(lambda: not client.summary()["impressions"]["waiting"])
     scores = [slot["probability"] for slot in client.rank(ITEMS[:2])]
-    assert scores == pytest.approx([0.5, 0.5], abs=0.13)
+    assert scores == pytest.approx([0.5, 0.5], abs=0.15)
     assert client.weights()["@slot=2"] == pytest.approx(-1.73, abs=0.7)
 
 

@@ -94,7 +94,7 @@ def test_every_format_gives_the_model_that_train_gives(send, client, tmp_path):
 def test_takes_the_table_options(send, client, tmp_path):
     table = write(tmp_path / "utf16.csv", "7,DE,a,2,buy\n8,FR,b,1,skip\n9,DE,b,1,buy\n")
     options = ["--columns=id,in,ad,w,did", "--no-header", "--label=last", "--positive=buy"]
-    sent = send(table, *options, "--ignore=id", "--context=in", "--weight=w")
+    sent = send(table, *options, "--ignore=id", "--context=in", "--weight=w", "--order=file")
     assert (sent.returncode, sent.stderr) == (0, "")
     rows = [(1, 2, "DE", "a"), (0, 1, "FR", "b"), (1, 1, "DE", "b")]
     events = [
