@@ -8,7 +8,10 @@ import math
 import random
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
+from clickodds.server.options import TABLE_OPTIONS
 from wire import refused, request, together
 
 EVENT = {"label": 1, "context": {"country": "DE"}, "features": {"ad": "a17", "price": 129.9}}
@@ -127,6 +130,39 @@ def test_a_bad_table_option_is_refused(started, query):
     reply = started("journal").post(f"/learn?{query}", content="label,a\n1,x\n", headers=headers)
     assert reply.status_code in (400, 422), reply.text
     refused(reply, reply.status_code)
+
+
+VALUES = st.sampled_from(
+    [
+        "",
+        "1",
+        "2",
+        "last",
+        "label",
+        "a",
+        "a,b,c",
+        "*",
+        ",",
+        ";",
+        " ",
+        "true",
+        "false",
+        "tsv",
+        "utf-7",
+    ]
+)
+
+
+@settings(max_examples=200)
+@given(
+    st.sampled_from(["/learn", "/predict"]),
+    st.dictionaries(st.sampled_from([*TABLE_OPTIONS]), VALUES | st.text(max_size=3), max_size=2),
+    st.sampled_from(["", "label,a,b\n", "label;a\n1;"]),
+    st.text('01a,;."\t\r\n é', max_size=12) | st.just("1,x,2.5\n"),
+)
+def test_no_table_and_no_options_cause_a_5xx(started, path, options, top, rows):
+    reply = started("journal").post(path, params=options, content=top + rows, headers=CSV)
+    assert reply.status_code in (200, 400, 422), reply.text
 
 
 def test_unknown_types_and_bad_gzip_are_refused(local):

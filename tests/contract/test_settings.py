@@ -35,8 +35,9 @@ def test_flags_come_before_variables_and_those_before_the_file(serve, tmp_path):
 
 
 def test_stored_settings_hold_until_others_are_given(serve_on_either_log):
-    server = serve_on_either_log()
-    server.restart(crosses="a:zip", t0=5, join_window=77).learn(EVENT)
+    server = serve_on_either_log(crosses="a:zip", t0=5, join_window=77)
+    del server.settings["crosses"], server.settings["t0"], server.settings["join_window"]
+    server.learn(EVENT)
     weights, stored = server.weights(), server.model()["settings"]
     assert (stored["crosses"], stored["t0"], stored["join_window"]) == (["a:zip"], 5, 77)
     with pytest.raises(StartFailed, match="rule: the model was trained with auto"):

@@ -4,17 +4,19 @@ import gzip
 import json
 import pickle
 import re
+import signal
 import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import httpx
+import pytest
 
 import clickodds
 from clickodds import Model
 from clickodds.model import snapshot
-from wire import gauge, refused, request, samples, together
+from wire import Wire, gauge, refused, request, samples, together
 
 EVENT = {"label": 1, "features": {"ad": "a17", "price": 129.9}}
 OTHER = {"label": 0, "features": {"ad": "b4"}}
@@ -170,6 +172,17 @@ def test_a_key_is_forgotten_after_its_window(serve):
     keyed(server, "key", EVENT).raise_for_status()
     time.sleep(0.4)
     assert keyed(server, "key", OTHER).json()["events"] == 2
+
+
+@pytest.mark.parametrize("many", [False, True])
+def test_tracking_that_the_log_did_not_confirm_says_so(serve, valkey, many):
+    store = valkey()
+    server, query = serve(cluster=store.url), {"impression_id": "in doubt"}
+    store.process.send_signal(signal.SIGSTOP)
+    with Wire(server, request("/predict", [query] if many else query)) as wire:
+        time.sleep(0.3)
+        store.kill()
+        assert wire.read().json().items() >= {"tracked": False, "unconfirmed": True}.items()
 
 
 def test_metrics_count_requests_under_bounded_labels(node):
