@@ -90,3 +90,12 @@ def test_a_rate_that_really_fell_is_learned_in_the_end():
     assert silent and silent[-1] < 3 * HOUR
     late = [clicked for time, clicked in learned if time > 3 * HOUR]
     assert sum(late) / len(late) == pytest.approx(0.002, rel=0.25)
+
+
+def test_a_batch_that_is_sorted_by_outcome_is_no_break():
+    waiting = Waiting(Joins(), Feed())
+    for id in map(str, range(300)):
+        waiting.track(Impression(id, b"{}", PAGE), 1, 2**40)
+    for id in map(str, range(50)):
+        waiting.join(Outcome(id, "0", True, True), 2, WINDOW)
+    assert len(list(waiting.close(WINDOW + 1, WINDOW))) == 300 and not waiting.feed.silent

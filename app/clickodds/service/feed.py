@@ -10,19 +10,18 @@ import msgspec
 SURPRISE = 20.0
 STEADY_CLICKS = 30.0
 REMEMBERED_CLICKS = 200.0
+SHORTEST_BREAK = 1.0  # Seconds. What comes at once, such as one request's events, may be sorted.
 
 
 class Feed(msgspec.Struct):
     clicked: float = 0.0  # Among the impressions that were learned recently,
     learned: float = 0.0  # of so many.
-    unclicked: int = 0  # Closed in a row without a click.
+    unclicked: int = 0  # Closed in a row without a click,
+    clicked_at: float = 0.0  # after one that was tracked at this time.
+    silent: bool = False
     heard_at: float = 0.0
     unanswered: int = 0  # Tracked since any feedback was heard,
     overdue_at: float | None = None  # and when that became too many.
-
-    @property
-    def silent(self) -> bool:
-        return self._beyond_chance(self.unclicked)
 
     def track(self, time: float) -> None:
         self.unanswered += 1
@@ -36,7 +35,12 @@ class Feed(msgspec.Struct):
         """Note that an impression's window has closed. True if its labels can be trusted."""
         if clicked and self.silent:  # The rate may really have fallen, or this may be a stray.
             self.learned *= 2
-        self.unclicked = 0 if clicked else self.unclicked + 1
+        if clicked:
+            self.unclicked, self.clicked_at, self.silent = 0, tracked_at, False
+        else:
+            self.unclicked += 1
+            if tracked_at > min(self.heard_at, self.clicked_at + SHORTEST_BREAK):
+                self.silent = self.silent or self._beyond_chance(self.unclicked)
         if self.silent or self._starts_silence(tracked_at, window):
             return False
         self.clicked, self.learned = self.clicked + clicked, self.learned + 1
