@@ -74,6 +74,9 @@ class Disk:
 
     def _change(self, name, real, target, *rest, **options):
         self.operate(name, target)
+        if name.endswith("truncate"):  # The system may have written what is being cut, unasked.
+            inode = self._hold(_path(target))
+            self._contents[inode] = self._writable(inode)
         return real(target, *rest, **options)
 
     def _open_descriptor(self, path, flags, *rest, **options):

@@ -16,6 +16,7 @@ from chaos import ROUNDS, Load, unbroken_weights
 from clickodds.errors import ClickoddsError, StorageFull, Unavailable
 from clickodds.formats import Format
 from clickodds.settings import MIB
+from clickodds.storage.valkey import link
 from conftest import require
 from local import event, learn, learned, opened
 from servers import Server, eventually, free_port
@@ -154,6 +155,21 @@ def test_nodes_that_start_and_take_snapshots_together(valkey, join):
         services[0].node.catalog.open(info.id).close()
 
 
+def test_a_silent_valkey_holds_up_only_the_first_write(valkey, join, monkeypatch):
+    monkeypatch.setattr(link, "TIMEOUT", 1.5)
+    store = valkey()
+    service = join("a", store.url)
+    store.process.send_signal(signal.SIGSTOP)
+    with pytest.raises(Unavailable, match="Timeout"):
+        learn(service, 1)
+    eventually(lambda: service.node.write_trouble)
+    assert service.track([]).exception(timeout=0).kind == "unavailable"
+    store.process.send_signal(signal.SIGCONT)
+    eventually(lambda: not service.trouble)
+    learn(service, 2)
+    assert learned(service) - {1} == {2}
+
+
 def test_a_full_valkey_refuses_and_snapshots_make_room(valkey, join):
     store = valkey()
     service, client = join("a", store.url), Client(port=store.port, host="127.0.0.1")
@@ -199,7 +215,7 @@ def test_nodes_follow_a_valkey_that_was_rewound(valkey, join, tmp_path, overtake
     store.folder = copy.folder
     store.start()
     expected = {1, 3, 4} if overtaken else {1}
-    eventually(lambda: learned(service) == expected and not service.unready)
+    eventually(lambda: learned(service) == expected and not service.trouble)
     learn(service, 5)
     in_step(service, join("c", store.url))
     assert len(service.node.catalog.refresh()) == overtaken

@@ -10,6 +10,7 @@ import pytest
 from clickodds.errors import ClickoddsError, OutcomeUnknown, StorageFull
 from clickodds.model import snapshot
 from clickodds.storage import journal
+from clickodds.storage.interfaces import Payload
 from disk import BAD_SYNC, FULL, KILL, NEED_ROOM, Disk, lay_out
 from local import learn, learned, opened
 from servers import eventually
@@ -17,6 +18,7 @@ from servers import eventually
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the stand-in disk reads /proc")
 ALL_LOST = (lambda: False, lambda old, new: old)
 NAMES_ONLY = (lambda: True, lambda old, new: old)
+NOTHING_LOST = (lambda: True, lambda old, new: new)
 
 
 class User:
@@ -108,7 +110,7 @@ def recover(tmp_path, caplog):
                 snapshot.read(folder / "data" / "snapshots" / f"{id}.snapshot")
             learn(service, 100)
             assert learned(service) == events | {100}
-        assert "damaged" not in caplog.text
+        assert "ERROR" not in caplog.text
         shutil.rmtree(folder)
 
     return check
@@ -184,9 +186,15 @@ def test_a_fault_at_every_operation_and_then_a_power_failure(tmp_path, recover, 
             crashes = [(finished(disk.image(*ALL_LOST)), user.promises())]
             with opened(disk.root / "data") as service:
                 assert learned(service) in user.possible
-                user.possible = {learned(service)}  # Whoever has seen it may rely on it.
-                learn(service, 7)
+                # What the service shows after a restart is a promise too.
                 user.possible = {learned(service)}
+                user.kept = {
+                    i.id: None for i in service.node.catalog.listed if i.reason == "manual"
+                }
+                crashes.append((finished(disk.image(*ALL_LOST)), user.promises()))
+                user.learn(service, 7)
+                assert 7 in learned(service)
+                user.take(service, "manual")
                 crashes.append((finished(disk.image(*ALL_LOST)), user.promises()))
             for crash in crashes:
                 recover(*crash)
@@ -208,6 +216,48 @@ def test_fsync_interval_syncs_by_itself(tmp_path, recover):
     with stand_in(tmp_path / "disk") as disk:
         with opened(disk.root / "data", fsync="interval") as service:
             learn(service, 1, 2)
-            eventually(lambda: disk.image(*ALL_LOST) == disk.image(lambda: True, max))
+            eventually(lambda: disk.image(*ALL_LOST) == disk.image(*NOTHING_LOST))
             image = disk.image(*ALL_LOST)
         recover(image, ({frozenset({1, 2})}, set(), set()))
+
+
+def test_stopping_syncs_even_without_room_for_a_last_snapshot(tmp_path, monkeypatch, recover):
+    monkeypatch.setattr(journal, "SYNC_INTERVAL", float("inf"))
+    with stand_in(tmp_path / "disk") as disk:
+        with opened(disk.root / "data", fsync="interval") as service:
+            learn(service, 1)
+            disk.fault = (FULL, 0)
+        recover(disk.image(*ALL_LOST), ({frozenset({1})}, set(), set()))
+
+
+def test_the_journal_has_whatever_a_snapshot_has(tmp_path, monkeypatch, recover):
+    monkeypatch.setattr(journal, "SYNC_INTERVAL", float("inf"))
+    with stand_in(tmp_path / "disk") as disk:
+        with opened(disk.root / "data", fsync="interval") as service:
+            learn(service, 1)
+            service.snapshots.take("manual")
+            image = disk.image(*ALL_LOST)
+        del image["data"]["snapshots"]
+        recover(image, ({frozenset({1})}, set(), set()))
+
+
+def test_a_torn_tail_stays_cut(tmp_path):
+    with stand_in(tmp_path / "disk") as disk:
+        with opened(disk.root / "data") as service:
+            learn(service, 1)
+        with max(disk.root.glob("data/journal/*")).open("ab", buffering=0) as segment:
+            segment.write(b"half a record")
+        with opened(disk.root / "data"):
+            assert disk.image(*ALL_LOST) == disk.image(*NOTHING_LOST)
+
+
+def test_a_group_that_half_fitted_is_taken_back_for_good(tmp_path):
+    with (
+        stand_in(tmp_path / "disk") as disk,
+        contextlib.closing(journal.Journal(disk.root / "journal", True)) as log,
+    ):
+        assert not list(log.replay(0))
+        disk.fault = (FULL, len(disk.operations) + 1)
+        with pytest.raises(StorageFull):
+            log.append([Payload(b"fits", b""), Payload(b"does not", bytes(200))])
+        assert list(disk.image(*ALL_LOST)["journal"].values()) == [b""]

@@ -18,6 +18,7 @@ from clickodds.errors import (
     InvalidSettings,
     OutcomeUnknown,
     StorageError,
+    StorageFull,
     Unavailable,
 )
 from clickodds.service import records
@@ -79,7 +80,6 @@ class Node:
                 stream=validated(StreamSettings, stream).model_dump(),
             )
             self.log.append([Payload(records.encode(start), b"")])
-            self.log.settle()
             self._recover()
         state = self.replica.state
         last = state.ledger.position
@@ -113,13 +113,22 @@ class Node:
         """Append a record. The future gets the fold's result."""
         future: Future[Any] = Future()
         future.set_running_or_notify_cancel()
-        if reason := self.unready or (not self._appender.is_alive() and "the service is stopping"):
+        if reason := self._refusal(record):
             future.set_exception(Unavailable(reason))
             return future
         record.token = next(self._tokens)
         payload = Payload(records.encode(record), body)
         self._queue.put(Pending(record.token, payload, prepared, urgent, future))
         return future
+
+    def _refusal(self, record: records.Record) -> str | None:
+        if not self._appender.is_alive():
+            return "the service is stopping"
+        trouble = self.write_trouble if self.log.shared else None
+        if trouble and not isinstance(trouble, StorageFull) and type(record) is not records.Tick:
+            # Only ticks wait for a Valkey that is silent, or tracked predictions would too.
+            return self.unready or str(trouble)
+        return self.unready
 
     def _recover(self) -> str | None:
         for _ in range(RECOVERIES if self.log.shared else 0):

@@ -144,7 +144,7 @@ class Replica:
                 except NewerFormat as error:
                     raise StorageError(f"snapshot {info.id}: {error}") from None
                 except (InvalidSnapshot, FileNotFoundError) as error:
-                    damaged[info.id] = f"snapshot {info.id} is damaged ({error})"
+                    damaged[info.id] = f"snapshot {info.id} is unusable ({error})"
                     logger.error("%s; rebuilding from what came before", damaged[info.id])
         return None, "", damaged
 

@@ -22,7 +22,7 @@ logger = logging.getLogger("clickodds")
 
 class Snapshots:
     def __init__(self, node: Node) -> None:
-        self.failure: str | None = None  # Why the last scheduled snapshot was not taken.
+        self.failure: str | None = None  # What holds up scheduled snapshots.
         self.lag = 0  # Records that the log has and this node has yet to fold.
         self.seconds_behind = 0.0
         self._target = (0, 0.0)  # A position that the log had at some time.
@@ -115,7 +115,7 @@ class Snapshots:
             except Exception as error:
                 if str(error) != self.failure:
                     expected = isinstance(error, ClickoddsError)
-                    logger.error("No snapshot was taken: %s", error, exc_info=not expected)
+                    logger.error("Snapshots are held up: %s", error, exc_info=not expected)
                 self.failure, pause = str(error), min(2 * pause, longest)
 
     def _look(self) -> None:
