@@ -183,7 +183,8 @@ def test_a_fault_at_every_operation_and_then_a_power_failure(tmp_path, recover, 
                     for error in user.errors
                 )
             disk.fault = (None, None)
-            crashes = [(finished(disk.image(*ALL_LOST)), user.promises())]
+            # After a kill, that image is one that the sweep of power failures has seen.
+            crashes = [] if kind == KILL else [(finished(disk.image(*ALL_LOST)), user.promises())]
             with opened(disk.root / "data") as service:
                 assert learned(service) in user.possible
                 # What the service shows after a restart is a promise too.

@@ -99,9 +99,6 @@ class Journal:
     def close(self) -> None:
         with self._lock:
             if self._file >= 0:
-                if not self.failure:
-                    with contextlib.suppress(OutcomeUnknown):
-                        self._sync()
                 os.close(self._file)
             self._file, self.failure = -1, "the service is stopping"
 
