@@ -4,7 +4,6 @@ import gzip
 import json
 import pickle
 import re
-import signal
 import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
@@ -12,10 +11,12 @@ from pathlib import Path
 
 import httpx
 import pytest
+from valkey import Valkey
 
 import clickodds
 from clickodds import Model
 from clickodds.model import snapshot
+from servers import eventually
 from wire import Wire, gauge, refused, request, samples, together
 
 EVENT = {"label": 1, "features": {"ad": "a17", "price": 129.9}}
@@ -178,9 +179,12 @@ def test_a_key_is_forgotten_after_its_window(serve):
 def test_tracking_that_the_log_did_not_confirm_says_so(serve, valkey, many):
     store = valkey()
     server, query = serve(cluster=store.url), {"impression_id": "in doubt"}
-    store.process.send_signal(signal.SIGSTOP)
+    client = Valkey.from_url(store.url)
+    client.client_pause(60_000, all=False)  # Only writes hang.
     with Wire(server, request("/predict", [query] if many else query)) as wire:
-        time.sleep(0.3)
+        eventually(
+            lambda: any("b" in c["flags"] and c["cmd"] != "xread" for c in client.client_list())
+        )
         store.kill()
         assert wire.read().json().items() >= {"tracked": False, "unconfirmed": True}.items()
 
