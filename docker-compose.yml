@@ -40,9 +40,9 @@ services:
       interval: 2s
       start_period: 2m
 
-  node1: *node
-  node2: *node
-  node3: *node
+  node1: {<<: *node, volumes: ["node1:/data"]}
+  node2: {<<: *node, volumes: ["node2:/data"]}
+  node3: {<<: *node, volumes: ["node3:/data"]}
 
   balancer:
     profiles: [cluster]
@@ -61,3 +61,6 @@ networks:
 volumes:
   data:
   valkey:
+  node1:
+  node2:
+  node3:

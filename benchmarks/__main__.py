@@ -11,6 +11,7 @@ import cyclopts
 
 from benchmarks import report
 from benchmarks.harness import Run
+from clickodds.service.warmup import compile_kernels
 
 Part = Literal["singles", "bulk", "python", "latency", "resources", "cluster", "accuracy"]
 
@@ -25,6 +26,7 @@ def main(*parts: Part, scale: float = 1.0, chart: Path | None = None):
     """
     if not shutil.which("wrk"):
         sys.exit("wrk is not installed; Debian and Homebrew have it")
+    compile_kernels()
     everything = []
     for part in parts or get_args(Part):
         module, results = importlib.import_module(f"benchmarks.{part}"), []

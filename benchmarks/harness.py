@@ -3,6 +3,7 @@
 import contextlib
 import http.client
 import itertools
+import os
 import re
 import shutil
 import socket
@@ -28,7 +29,7 @@ MEDIA_TYPES = {
     "tsv": "text/tab-separated-values",
 }
 BODY_BYTES = 4 * 2**20
-ROUNDS = 3
+ROUNDS = int(os.environ.get("BENCH_ROUNDS", "3"))  # Each rate is the median of so many.
 MB = 1e6
 
 

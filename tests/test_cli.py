@@ -372,3 +372,14 @@ def test_the_same_events_give_the_same_model_everywhere(run, tmp_path, server, r
         reply = server.post("/learn", content=texts[file], headers={"Content-Type": BODIES[file]})
         assert reply.json()["learned"] == len(rows)
         assert served(server) == expected, file
+
+
+def test_an_uncompressed_utf16_file_trains_as_utf8_does(tmp_path):
+    text = "label,city\n" + "1,Zürich\n0,Köln\n" * 20
+    for encoding in ("utf-8", "utf-16"):
+        (tmp_path / f"{encoding}.csv").write_text(text, encoding)
+        command = [*COMMAND, "train", f"{encoding}.csv", "--out", encoding]
+        subprocess.run(command, cwd=tmp_path, check=True)
+    assert dict(Model.load(tmp_path / "utf-16").weights) == dict(
+        Model.load(tmp_path / "utf-8").weights
+    )

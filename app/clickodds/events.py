@@ -1,7 +1,7 @@
 """Events as Python programs give them, to `Model` and to the clients alike."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 import msgspec
 
@@ -34,11 +34,9 @@ def to_json(value: Any) -> bytes:
 
 def check_features(features: Features) -> None:
     """Refuse a whole event where its features are due: its label would be learned as one."""
-    if (
-        "features" in features
-        and isinstance(features, Mapping)
-        and isinstance(features["features"], Mapping | list | tuple)
-    ):
+    is_mapping = type(features) is dict or isinstance(features, Mapping)
+    inner = cast(Event, features).get("features") if is_mapping else None
+    if inner is not None and isinstance(inner, Mapping | list | tuple):
         raise InvalidInput(
             "this is a whole event; pass its features alone, or use learn_many or predict_many"
         )

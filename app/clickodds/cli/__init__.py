@@ -1,5 +1,7 @@
 """The command line. Each command is a module that is imported when it is asked for."""
 
+import atexit
+import gc
 import os
 import signal
 import sys
@@ -20,6 +22,9 @@ COMMANDS = {
 
 
 def main() -> None:
+    # Collecting among the objects that imports make would take a quarter of a short run.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     app = App(
         name="clickodds",
         help="Learn click probabilities from a live stream.",

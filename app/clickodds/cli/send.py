@@ -90,7 +90,7 @@ def _bodies(
             with progress(name, stored) as advance:
                 for body in cut(stream, form, size):
                     yield name, body
-                    advance(file.tell() if stored and not file.closed else stored or 0)
+                    advance(file.tell() if stored else 0)
 
 
 def _check_labels(batches: Generator["Batch", None, None], files: int) -> None:

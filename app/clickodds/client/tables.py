@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
@@ -10,61 +11,27 @@ from msgspec import Raw
 from pyarrow import types
 
 from clickodds.errors import InvalidInput, quote
-from clickodds.formats.columns import assign
-from clickodds.formats.options import Format, join, split
+from clickodds.formats import frames
+from clickodds.formats.columns import Roles
+from clickodds.formats.options import Format
 
-ROLES = ("label", "positive", "weight", "context", "ignore")
-EVENT_KEYS = {"label", "weight", "context", "features"}
 WORDS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
 TOO_LARGE = Raw(b"1e999")  # JSON has no infinity, and null would pass for an absent value.
 
 
 def events_of_frame(frame: Any, options: Mapping[str, Any], labelled: bool) -> list[Any]:
-    texts: dict[str, Any] = {}
-    for name, value in options.items():
-        if name not in ROLES:
-            raise TypeError(f"unexpected keyword argument {name!r}")
-        if value is not None:
-            listed = isinstance(value, Iterable) and not isinstance(value, str)
-            texts[name] = join(map(str, value)) if listed else str(value)
-    try:
-        table = pa.RecordBatchReader.from_stream(frame).read_all()
-    except (pa.ArrowException, ValueError, TypeError, OverflowError) as error:
-        raise InvalidInput("; ".join(map(str, error.args))) from None
-    return list(events_of(table.to_batches(), table.schema, Format("parquet", **texts), labelled))
+    form, table = frames.format_of(options), frames.to_table(frame)
+    return list(events_of(table.to_batches(), table.schema, form, labelled))
 
 
 def events_of(
     parts: Iterable[Any], schema: Any, form: Format, labelled: bool
 ) -> Iterator[dict[str, Any]]:
-    index = (schema.pandas_metadata or {}).get("index_columns", [])
-    kept = [at for at, name in enumerate(schema.names) if name not in index]
-    first = 0
-    for part in parts:
-        try:
-            yield from _events(part.select(kept), form, labelled)
-        except InvalidInput as error:
-            if "row" in error.place:
-                error.place["row"] = first + int(error.place["row"])
-            raise
-        first += len(part)
+    return frames.read_parts(parts, schema, form, labelled, partial(_events, labelled))
 
 
-def _events(part: Any, form: Format, labelled: bool) -> Iterator[dict[str, Any]]:
-    names, columns = split(form.columns) or part.schema.names, part.columns
-    if not columns:
-        raise InvalidInput("the table has no columns")
-    if len(names) != len(columns):
-        raise InvalidInput(f"--columns has {len(names)} names for {len(columns)} columns")
-    named = dict(zip(names, columns, strict=True))
-    if named.keys() <= EVENT_KEYS and "features" in named and named["features"].type.num_fields:
-        features = named.pop("features")
-        if types.is_struct(features.type):  # The rows are whole events.
-            names, columns = [*named, *features.type.names], [*named.values(), *features.flatten()]
-            weight = str(names.index("weight") + 1) if "weight" in named else None
-            label = form.label or (str(names.index("label") + 1) if "label" in named else None)
-            form = Format("parquet", None, label, form.positive, weight, form.context, form.ignore)
-    roles = assign(names, form, labelled)
+def _events(labelled: bool, columns: list[Any], roles: Roles) -> Iterator[dict[str, Any]]:
+    rows = len(columns[0])
 
     def values(at: int) -> list[Any]:
         try:
@@ -77,13 +44,13 @@ def _events(part: Any, form: Format, labelled: bool) -> Iterator[dict[str, Any]]
             raise error.at(column=at + 1, field=roles.names[at]) from None
 
     def group(indexes: list[int]) -> Iterable[Any]:
-        return _objects([roles.names[at] for at in indexes], map(values, indexes), len(part))
+        return _objects([roles.names[at] for at in indexes], map(values, indexes), rows)
 
     parts = {"context": group(roles.context), "features": group(roles.features)}
     for name, at in (("label", roles.label), ("weight", roles.weight)):
         if labelled and at is not None:
             parts[name] = values(at)
-    return _objects(list(parts), parts.values(), len(part))
+    return _objects(list(parts), parts.values(), rows)
 
 
 def _objects(names: list[str], columns: Iterable[Any], rows: int) -> Iterator[dict[str, Any]]:

@@ -1,7 +1,7 @@
 """Tables whose columns have types: Parquet, and whatever offers an Arrow stream."""
 
-from collections.abc import Iterable, Iterator
-from typing import IO, Any
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import IO, Any, TypeVar
 
 import pyarrow as pa
 from msgspec.structs import replace
@@ -10,9 +10,11 @@ from clickodds.errors import InvalidInput, Malformed
 from clickodds.features.batch import CATEGORY, Batch
 from clickodds.features.encoder import Encoder
 from clickodds.formats import arrow
-from clickodds.formats.columns import assign
-from clickodds.formats.options import Format, split
+from clickodds.formats.columns import Roles, assign
+from clickodds.formats.options import Format, join, split
 
+Item = TypeVar("Item")
+ROLES = ("label", "positive", "weight", "context", "ignore")
 SLICE_CELLS = 2**17
 MIN_ROWS = 64
 EVENT_KEYS = {"label", "weight", "context", "features"}
@@ -48,9 +50,26 @@ def _step(width: int) -> int:
     return max(SLICE_CELLS // max(width, 1), MIN_ROWS)
 
 
-def _read(
-    parts: Iterable[Any], schema: Any, form: Format, encoder: Encoder, labelled: bool
-) -> Iterator[Batch]:
+def format_of(options: Mapping[str, Any]) -> Format:
+    """From the keyword arguments of `learn_many` and `predict_many`."""
+    texts: dict[str, Any] = {}
+    for name, value in options.items():
+        if name not in ROLES:
+            raise TypeError(f"unexpected keyword argument {name!r}")
+        if value is not None:
+            listed = isinstance(value, Iterable) and not isinstance(value, str)
+            texts[name] = join(map(str, value)) if listed else str(value)
+    return Format("parquet", **texts)
+
+
+def read_parts(
+    parts: Iterable[Any],
+    schema: Any,
+    form: Format,
+    labelled: bool,
+    read_part: Callable[[list[Any], Roles], Iterator[Item]],
+) -> Iterator[Item]:
+    """Give each part's columns their roles, and count an error's row from the table's start."""
     index = (schema.pandas_metadata or {}).get("index_columns", [])
     kept = [at for at, name in enumerate(schema.names) if name not in index]
     first = 0
@@ -60,12 +79,20 @@ def _read(
             raise InvalidInput("the table has no columns")
         if len(names) != len(columns):
             raise InvalidInput(f"--columns has {len(names)} names for {len(columns)} columns")
-        roles, step = assign(names, options, labelled), _step(len(names))
         try:
-            yield from arrow.encode_slices(columns, step, roles, CATEGORY, encoder, labelled)
+            yield from read_part(columns, assign(names, options, labelled))
         except InvalidInput as error:
             raise arrow.shifted(error, first) from None
         first += len(part)
+
+
+def _read(
+    parts: Iterable[Any], schema: Any, form: Format, encoder: Encoder, labelled: bool
+) -> Iterator[Batch]:
+    def read_part(columns: list[Any], roles: Roles) -> Iterator[Batch]:
+        return arrow.encode_slices(columns, _step(len(columns)), roles, CATEGORY, encoder, labelled)
+
+    return read_parts(parts, schema, form, labelled, read_part)
 
 
 def _unwrapped(part: Any, form: Format) -> tuple[list[str], list[Any], Format]:

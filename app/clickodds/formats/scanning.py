@@ -12,7 +12,7 @@ from clickodds.features.encoder import Encoder
 from clickodds.kernels import U64, Array, entry, inline
 from clickodds.kernels.intrinsics import BLOCK, count_bits, lowest_bit, marks, word
 
-CHUNK_BYTES = 2**18  # A chunk and its batch fit in a core's cache.
+CHUNK_BYTES = 2**19  # Larger ones leave the cache; smaller ones hand the GIL over too often.
 NEWLINE, RETURN, SPACE, TAB, COLON = b"\n\r \t:"
 
 Window = tuple[int, U64]  # Where a block starts, and a bit for each delimiter that is left in it.
@@ -52,8 +52,9 @@ def check_utf8(text: bytes) -> None:
 
 
 def place_of(text: bytes, at: int) -> dict[str, int]:
-    before = (text[:at] + b"|").splitlines()
-    return {"line": len(before), "column": len(before[-1].decode(errors="replace"))}
+    ends = text.count(b"\n", 0, at) + text.count(b"\r", 0, at) - text.count(b"\r\n", 0, at)
+    start = max(text.rfind(b"\n", 0, at), text.rfind(b"\r", 0, at)) + 1
+    return {"line": ends + 1, "column": len(text[start:at].decode(errors="replace")) + 1}
 
 
 def read_lines(

@@ -52,5 +52,8 @@ def as_utf8(stream: IO[bytes], encoding: str) -> IO[bytes]:
                 yield piece.encode()
         except UnicodeError as error:
             raise Malformed(f"the text is not {quote(encoding)}: {error}") from None
+        finally:
+            if not stream.closed:
+                text.detach()  # Or it would close a stream that is its caller's.
 
     return joined(pieces())

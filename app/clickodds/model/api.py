@@ -5,7 +5,7 @@ import os
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, Protocol, Self, TypedDict, TypeGuard, Unpack, runtime_checkable
+from typing import Any, Protocol, Self, TypedDict, Unpack, runtime_checkable
 
 import msgspec
 
@@ -13,8 +13,8 @@ from clickodds import formats
 from clickodds.errors import InvalidInput
 from clickodds.events import Event, Features, check_features, to_json
 from clickodds.features.batch import Batch, allocate, lay_out
+from clickodds.features.numbers import MAX_MAGNITUDE
 from clickodds.formats import json_walk
-from clickodds.formats.options import join
 from clickodds.model import files, passes, ranking
 from clickodds.model.exports import Selection, Weights
 from clickodds.model.learner import Learner
@@ -81,6 +81,7 @@ class Model:
         check_features(features)
         with self._lock:
             batch, numeric = self._workspace, type(label) in NUMBERS and type(weight) in NUMBERS
+            numeric = numeric and abs(label) <= 1 and abs(weight) <= MAX_MAGNITUDE
             if not (numeric and self._fill(context, features, label, weight, True)):
                 event = {"label": label, "weight": weight, "context": context, "features": features}
                 batch = self._read_one(event, True)
@@ -185,23 +186,9 @@ class Model:
         if isinstance(events, Frame):
             from clickodds.formats import frames
 
-            table, form = frames.to_table(events), _table_format(options)
+            table, form = frames.to_table(events), frames.format_of(options)
             return lambda: frames.read_table(table, form, self._encoder, labelled)
         if options:
             raise InvalidInput(f"{next(iter(options))} applies only to a table")
         body = to_json([events] if isinstance(events, Mapping) else list(events))
         return lambda: formats.read(io.BytesIO(body), formats.Format(), self._encoder, labelled)
-
-
-def _table_format(options: TableOptions) -> formats.Format:
-    texts: dict[str, Any] = {}
-    for name, value in options.items():
-        if name not in TableOptions.__annotations__:
-            raise TypeError(f"unexpected keyword argument {name!r}")
-        if value is not None:
-            texts[name] = join(map(str, value)) if _is_list(value) else str(value)
-    return formats.Format("parquet", **texts)
-
-
-def _is_list(value: object) -> TypeGuard[Iterable[object]]:
-    return isinstance(value, Iterable) and not isinstance(value, str)
