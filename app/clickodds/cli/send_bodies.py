@@ -88,12 +88,12 @@ def _lists(events: Iterable[Raw | bytes], size: int, unit: str, first: int) -> I
 def _parquet_events(stream: IO[bytes], form: Format) -> Iterator[dict[str, Any]]:
     import pyarrow.parquet
 
-    from clickodds.client import tables
+    from clickodds.formats import frame_events
 
     try:
         file = pyarrow.parquet.ParquetFile(stream, buffer_size=2**16, pre_buffer=False)
         parts = file.iter_batches(1024, use_threads=False)
-        yield from tables.events_of(parts, file.schema_arrow, form, True)
+        yield from frame_events.events_of(parts, file.schema_arrow, form, True)
     except (pyarrow.ArrowException, OSError) as error:
         raise Malformed(f"not Parquet, or damaged: {error}") from None
 

@@ -298,9 +298,9 @@ def _many(
     events: Any, labelled: bool, options: Mapping[str, Any]
 ) -> tuple[bytes, Literal["list", "rows"]]:
     if hasattr(events, "__arrow_c_stream__"):
-        from clickodds.client import tables
+        from clickodds.formats import frame_events
 
-        return to_json(tables.events_of_frame(events, options, labelled)), "rows"
+        return to_json(frame_events.events_of_frame(events, options, labelled)), "rows"
     if options:
         raise InvalidInput(f"{next(iter(options))} applies only to a table")
     return _listed(events), "list"
