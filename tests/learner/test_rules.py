@@ -51,6 +51,12 @@ def test_auto_matches_the_reference(stream, settings):
         assert model.learn(features, label, weight=weight) == pytest.approx(expected, abs=1e-4)
 
 
+def test_the_smallest_number_that_counts_is_not_taken_for_zero():
+    model = Model()
+    model.learn({"a": 1e-30, "b": 9e-31}, 1)
+    assert {"a", "b=0"} < model.weights.keys()
+
+
 @pytest.mark.parametrize("weight", [1, 300])
 def test_auto_matches_the_reference_on_a_long_stream_with_fleeting_fields(weight):
     events = with_field(clicks(1200), "second", lambda n: 1_700_000_000 + n // 3)

@@ -10,7 +10,7 @@ from clickodds.kernels.intrinsics import bits_of, lowest_bit, word
 
 PLUS, MINUS, DOT, ZERO, LOWER_E = b"+-.0e"
 MAX_MAGNITUDE = 1e30
-MIN_MAGNITUDE = 1e-30  # The rule auto takes anything smaller for zero.
+MIN_MAGNITUDE = 1 / 1e30  # As `1e-30` is read. The rule auto takes anything smaller for zero.
 EXACT = 2.0**53  # Every whole number below this has its own float.
 POWERS = np.array([float(f"1e{power}") for power in range(309)])
 FIRST_BYTES = np.array([2 ** (8 * size) - 1 for size in range(9)], np.uint64)
@@ -118,7 +118,7 @@ def _parse_short(text: Array, at: int, size: int) -> float:
 
 @inline
 def parse_number(text: Array, at: int, stop: int) -> float:
-    """The value of a decimal, or NaN. Up to 15 digits it is the nearest float, else a neighbour."""
+    """The value of a decimal, or NaN. Past 15 digits or 1e+-22 it may be a float or two off."""
     number = _parse_short(text, at, stop - at) if 0 < stop - at <= 8 else math.nan
     return _parse_any(text, at, stop) if math.isnan(number) else number
 

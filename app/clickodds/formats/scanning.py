@@ -62,12 +62,13 @@ def read_lines(
 ) -> Iterator[Batch]:
     """Read a stream in chunks of whole lines, and count an error's line from the stream's start."""
     lines = 0
-    chunk = stream.read(CHUNK_BYTES).removeprefix(codecs.BOM_UTF8)
-    while chunk:
-        rest = stream.readline(longest + 1)
-        chunk += rest
+    while chunk := stream.read(min(CHUNK_BYTES, longest)):
+        last_line = chunk.rfind(b"\n") + 1
+        chunk += stream.readline(longest + 1)
+        too_long = len(chunk) - last_line > longest
+        chunk = chunk if lines else chunk.removeprefix(codecs.BOM_UTF8)
         try:
-            if len(rest) > longest:
+            if too_long:
                 cause = f"the line is longer than {longest} bytes (max_body_bytes)"
                 raise TooLarge(cause, line=chunk.count(b"\n", 0, -1) + 1)
             chunk_lines, is_ascii = _survey(np.frombuffer(chunk, np.uint8))
@@ -78,7 +79,6 @@ def read_lines(
             error.place["line"] = lines + int(error.place.get("line", 1))
             raise
         lines += chunk_lines
-        chunk = stream.read(CHUNK_BYTES)
 
 
 @entry
