@@ -5,6 +5,7 @@ from benchmarks.harness import (
     CLICKODDS,
     VW,
     Comparison,
+    cached,
     median,
     post_file,
     process_seconds,
@@ -36,13 +37,14 @@ SMALL = 10_000
 def compare(run, shape, form, events, peer_form, flags):
     ours, theirs = (shapes.write(run.folder, shape, kind, events) for kind in (form, peer_form))
     name, peer, model = f"{shape.__name__} {form}", PEERS[peer_form], run.folder / "model"
-    vw = events / process_seconds(*VW, *flags, "-d", theirs, "-f", run.folder / "vw-model")
+    vw = events / process_seconds(*VW, *flags, "-d", cached(theirs), "-f", run.folder / "vw-model")
     label = ["--label", "label"] if form in ("tsv", "parquet") else []
-    seconds = process_seconds(*CLICKODDS, "train", ours, *label, "--out", model)
+    seconds = process_seconds(*CLICKODDS, "train", cached(ours), *label, "--out", model)
     yield Comparison(f"`train`, {events:,} {name}", events / seconds, peer, vw)
 
     def over_http(work):
         with serving(run) as server:
+            cached(ours)
             return timed(work, server)
 
     if form != "parquet" and events > SMALL:
@@ -50,13 +52,13 @@ def compare(run, shape, form, events, peer_form, flags):
         yield Comparison(f"`/learn` batches, {name}", events / seconds, peer, vw)
     if (shape, form) == CASES[0][:2] and events > SMALL:
         with serving(run) as server:
-            seconds = process_seconds(*CLICKODDS, "send", ours, "--url", server.url)
+            seconds = process_seconds(*CLICKODDS, "send", cached(ours), "--url", server.url)
             yield Comparison(f"`send`, {name}", events / seconds, peer, vw)
             scoring = ["-t", "-i", run.folder / "vw-model", "-p", "/dev/stdout"]
-            vw = events / process_seconds(*VW[:3], "--quiet", *scoring, "-d", theirs)
-            seconds = median(lambda: timed(post_file, server, ours, "/predict"))
+            vw = events / process_seconds(*VW[:3], "--quiet", *scoring, "-d", cached(theirs))
+            seconds = median(lambda: timed(post_file, server, cached(ours), "/predict"))
             yield Comparison(f"`/predict` batches, {name}", events / seconds, "VW -t", vw)
-        seconds = process_seconds(*CLICKODDS, "predict", model, ours)
+        seconds = process_seconds(*CLICKODDS, "predict", model, cached(ours))
         yield Comparison(f"`predict`, {name}", events / seconds, "VW -t", vw)
 
 

@@ -74,6 +74,14 @@ def timed(work, *arguments):
     return time.perf_counter() - began
 
 
+def cached(path):
+    """Bring a file into the page cache, which a virtual machine may empty within seconds."""
+    with path.open("rb", buffering=0) as file:
+        while file.read(2**20):
+            pass
+    return path
+
+
 def process_seconds(*command):
     words = [str(word) for word in command]
     return median(

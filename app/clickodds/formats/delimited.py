@@ -22,6 +22,7 @@ from clickodds.kernels import Array
 # Otherwise pyarrow takes SIGTERM over while it parses, and fails a read that a server must finish.
 pa.enable_signal_handlers(False)
 
+MAX_COLUMNS = 10_000  # Each takes pyarrow about 10 KB.
 OPEN_QUOTE = 'a quote opens a cell and does not close it; a quote in a cell is written as "a""b"'
 
 
@@ -32,6 +33,8 @@ def read(stream: IO[bytes], form: Format, encoder: Encoder, labelled: bool) -> I
     form = dialect.resolve(head, form)
     if not (names := split(form.columns)):
         return
+    if len(names) > MAX_COLUMNS:
+        raise TooLarge(f"the table has more than {MAX_COLUMNS} columns; use JSON or libsvm")
     roles = assign(names, form, labelled)
     # Where nothing else marks a row as an event, a row of empty cells still gets its prediction.
     for text, lines in chunks(stream, form, encoder.limits.max_body_bytes, roles.label is None):

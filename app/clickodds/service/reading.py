@@ -1,20 +1,18 @@
 """Reading a request's body, which unlike a user's own file must not take much memory."""
 
-import contextlib
 import io
 from collections.abc import Iterator
 
 from clickodds import formats
-from clickodds.errors import InvalidInput, TooLarge
+from clickodds.errors import TooLarge
 from clickodds.features.batch import Batch
 from clickodds.features.encoder import Encoder
-from clickodds.formats import Format, dialect, json, lists, streams
-from clickodds.formats.options import DELIMITED, split
+from clickodds.formats import Format, json, lists
+from clickodds.formats.options import DELIMITED
 from clickodds.settings import MIB
 
 MAX_LINE_BYTES = 4 * MIB  # A line is read at once, however many events it holds.
 MAX_ROW_BYTES = MIB
-MAX_COLUMNS = 10_000  # Each takes pyarrow about 10 KB.
 
 
 def read(
@@ -29,8 +27,6 @@ def read(
         return lists.read(body, encoder, labelled, tracked)
     if form.name in DELIMITED:
         _check_lines(body, MAX_ROW_BYTES, b"\n\r")
-        if len(body) > MAX_COLUMNS and _width(body, form) > MAX_COLUMNS:
-            raise TooLarge(f"the table has more than {MAX_COLUMNS} columns; send it as JSON")
     else:
         _check_lines(body, MAX_LINE_BYTES, b"\n")
     if form.name == "ndjson":
@@ -46,11 +42,3 @@ def _check_lines(body: bytes, longest: int, ends: bytes) -> None:
             cause = f"no line feed follows within {longest // MIB} MiB"
             raise TooLarge(cause, line=body.count(b"\n", 0, start) + 1)
         start = stop + 1
-
-
-def _width(body: bytes, form: Format) -> int:
-    stream = io.BytesIO(body)
-    with contextlib.suppress(InvalidInput):  # The reader says it better.
-        head, _ = streams.peek(streams.as_utf8(stream, form.encoding) if form.encoding else stream)
-        return len(split(dialect.resolve(head, form).columns))
-    return 0
