@@ -230,7 +230,7 @@ def test_a_lost_connection_is_announced_until_it_returns(visit, trained):
     page = visit(trained, expected=["net::ERR_"])
     page.context.set_offline(True)
     set_hidden(page, False)
-    expect(page.get_by_text("The service does not answer")).to_be_visible()
+    expect(page.locator("#unreachable").get_by_text("The service does not answer")).to_be_visible()
     page.context.set_offline(False)
     expect(page.locator("#unreachable")).to_be_hidden()
 
