@@ -136,8 +136,15 @@ def json_events(draw):
     def event():
         features = json_object(draw) if draw.random() < 0.9 else json.dumps([word(draw), "a"])
         context = json_object(draw) if draw.random() < 0.4 else "null"
-        outcome = f'"label":{draw.randrange(2)},"weight":{draw.choice([1, 1, 0, 1e-300, 50, 1e30])}'
-        return f'{{{outcome},"context":{context},"features":{features}}}'
+        members = {
+            "label": draw.choice(["0", "1", "true", "-1.0"]),
+            draw.choice(["weight", r"\u0077eight"]): draw.choice([1, 1, 0, 1e-300, 50, 1e30]),
+            "context": context,
+            "features": features,
+        }
+        written = [f'"{key}" :{value}' for key, value in members.items()]
+        written += [f'"features":{json_object(draw)}'] * (draw.random() < 0.1)
+        return "{" + draw.choice([",", " , "]).join(draw.sample(written, len(written))) + "}"
 
     return some(draw, event, draw.choice([2, 2, 40]))
 

@@ -153,8 +153,8 @@ def test_a_random_order_learns_the_drawn_events(run, tmp_path, order):
         {
             "label": int(i < 1000),
             "weight": 1 + i % 2,
-            "context": {"geo": {"city": f"c{i % 7}"}} if i % 3 else None,
             "features": {"tags": [f"t\n{i % 11}", "x" * 200], "n": i % 13},
+            "context": {"geo": {"city": f"c{i % 7}"}} if i % 3 else None,
         }
         for i in range(3000)
     ]

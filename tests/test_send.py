@@ -122,7 +122,7 @@ def test_takes_the_table_options(send, client, tmp_path):
 def test_an_error_names_its_place_and_what_was_learned(
     send, client, tmp_path, name, content, place
 ):
-    sent = send(write(tmp_path / name, content), SMALL)
+    sent = send(write(tmp_path / name, content), SMALL, "--order=file")
     learned = client.summary()["events"]
     assert sent.returncode == 1 and 0 < learned < len(ROWS)
     assert f"{learned:,} events were learned, up to {tmp_path / name}" in sent.stderr

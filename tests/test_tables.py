@@ -15,6 +15,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from clickodds import InvalidInput, Model, formats
+from clickodds.features.threads import Threaded
 from clickodds.formats import Format, delimited, files
 from clickodds.model.exports import Weights
 from clickodds.model.learner import Learner
@@ -170,18 +171,35 @@ def test_each_value_is_typed_by_itself(learn):
 
 
 def test_rows_with_line_breaks_survive_being_cut_into_chunks(learn):
-    events = [{"label": i % 2, "features": {"t": f"a\r\n{i % 50}\r\n"}} for i in range(40_000)]
+    events = [{"label": i % 2, "features": {"t": f"a\r\n{i % 50}\r\n"}} for i in range(160_000)]
     text = "t,label\r\n" + "".join(f'"{e["features"]["t"]}",{e["label"]}\r\n' for e in events)
     assert learn(text) == weights_of(events)
-    with pytest.raises(InvalidInput, match="line 120002, column 2"):
+    with pytest.raises(InvalidInput, match="line 480002, column 2"):
         learn(text + "a,2\r\n")
+
+
+@pytest.mark.parametrize("separator", [",", " , ", "\t", " \t ", "; "])
+def test_long_rows_are_tidied_as_short_ones_are(learn, separator):
+    cells = {f"c{n}": "x" * n + " y" * (n % 3) for n in range(1, 70, 4)}
+    rows = [["label", *cells], *[["1", *cells.values()]] * 3]
+    text = "".join(separator.join(row) + " \r\n" for row in rows)
+    assert learn(text) == weights_of([{"label": 1, "features": cells}] * 3)
+
+
+def test_of_two_errors_far_apart_the_first_is_named():
+    rows = [f"{n % 2},{'a' * 100}\n" for n in range(50_000)]
+    rows[25_000], rows[35_000] = "2,a\n", "1,\udcff\n"
+    text = ("label,ad\n" + "".join(rows)).encode(errors="surrogateescape")
+    encoder = Threaded(Learner(Resolved()).encoder(Limits()))
+    with pytest.raises(InvalidInput, match="line 25002, column 1"):
+        list(formats.read(io.BytesIO(text), Format("csv"), encoder, True))
 
 
 def test_a_resolved_format_reads_any_chunk_alone(tmp_path):
     path = tmp_path / "t.csv"
     path.write_text("Title\n\nad;price;y\n" + "a;1,5;yes\nb;2;no\n" * 20_000)
     with files.opened(path, {"label": "y"}) as (stream, form, _):
-        bodies = [text.tobytes() for text, _ in delimited.chunks(stream, form, 2**20)]
+        bodies = [text.tobytes() for text, _ in delimited.chunks(stream, form, 2**18, 2**20)]
     query = {name: str(value) for name, value in msgspec.to_builtins(form).items()} | {"skip": "0"}
     form, learner = msgspec.convert(query, Format, strict=False), Learner(Resolved())
     for body in bodies:

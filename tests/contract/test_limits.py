@@ -30,7 +30,10 @@ def capped(tmp_path_factory):
     if sys.platform != "linux":
         pytest.skip("the cap on memory needs Linux")
     folder = tmp_path_factory.mktemp("limits") / "node"
-    server = Server(folder, max_body_bytes=BODY, max_pending_bytes=2 * BODY, max_connections=64)
+    one_heap = {"MALLOC_ARENA_MAX": "1"}  # The cap would count all that each thread's once held.
+    server = Server(
+        folder, env=one_heap, max_body_bytes=BODY, max_pending_bytes=2 * BODY, max_connections=64
+    )
     try:
         server.start().post("/predict", content="a\n1\n", headers={"content-type": "text/csv"})
         most = psutil.Process(server.process.pid).memory_info().data + 640 * MIB
@@ -127,6 +130,13 @@ def test_small_bodies_with_huge_crosses(capped):
     candidates = [{"id": n, "features": names("f", 30)} for n in range(200)]
     reply = capped.post("/rank", json={"context": names("c", 2000), "candidates": candidates})
     assert len(reply.json()["ranking"]) == 200
+
+
+def test_a_flood_of_candidates_is_refused(capped):
+    body = b'{"candidates":[%b]}' % b",".join([b'{"id":1}'] * (BODY // 10))
+    assert "more than 10000" in refused(capped.post("/rank", content=body), 422)["detail"]
+    most = [{"id": n, "features": {"a": "x" * 100}} for n in range(10_000)]
+    assert len(capped.post("/rank", json={"candidates": most}).json()["ranking"]) == 10_000
 
 
 def test_sustained_overload_is_refused_and_nothing_is_lost(capped):

@@ -218,9 +218,9 @@ def test_every_kernel_that_a_route_can_reach_is_loaded_before_ready(local):
         if f"{path.stem}.{name}-" not in early
     }
     assert late == {  # These serve only the command line and `Model`.
-        "json_walk.refill",
         "metrics._add_batch",
         "passes.count_unknown",
         "plain.take_summed_step",
         "pool._gather",
+        "workspace._step",
     }

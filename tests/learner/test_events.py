@@ -1,7 +1,10 @@
 """What an event means: its keys, their printed names, and what is refused."""
 
+import itertools
+import json
 import math
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -182,6 +185,42 @@ def test_a_late_bad_event_is_named(members, message):
         learning.read(learning.new(), body)
     with pytest.raises(InvalidInput, match=f"^line 4, .*{message}"):
         learning.read(learning.new(), '{"label": 1}\n\n{"label": 0}\n{' + members + "}", "ndjson")
+
+
+def test_the_order_and_spelling_of_an_events_keys_do_not_matter():
+    members = ['"label" : 1', r'"\u0077eight":2', '"context": {"a": {"b": 1}}', '"features":["c"]']
+    event = {"label": 1, "weight": 2, "context": {"a": {"b": 1}}, "features": ["c"]}
+    expected = learning.state(learning.learn(learning.new(categorical=["*.b"]), [event]))
+    for order in itertools.permutations(members):
+        text = '{"features": {"replaced": 1}, "label": 0, ' + " ,".join(order) + " }"
+        assert learning.state(learning.learn(learning.new(categorical=["*.b"]), text)) == expected
+
+
+@pytest.mark.parametrize("label", ['"}"', r'{"features": ["\"]}", [1, 2]]}', "[{}, {}]", "null"])
+def test_any_label_of_a_query_is_passed_over(label):
+    learner = learning.learn(learning.new(), [{"label": 1, "features": ["a"]}])
+    query = f'{{"label": {label}, "impression_id": "{{", "features": ["a"]}}'
+    expected = learning.predict(learner, [{"features": ["a"]}])
+    assert learning.predict(learner, f"[{query}, {query}]") == expected * 2
+
+
+@pytest.mark.parametrize("form", ["json", "ndjson"])
+def test_long_runs_of_events_that_cannot_be_cut_are_read_whole(form):
+    events = [{"label": n % 2, "features": {"a": [{"b": "x" * 40}] * 50}} for n in range(700)]
+    line = "\ufeff" + " ".join(map(json.dumps, events)) if form == "ndjson" else events
+    each = "\n".join(map(json.dumps, events))
+    expected = learning.state(learning.learn(learning.new(), each, "ndjson"))
+    assert learning.state(learning.learn(learning.new(), line, form)) == expected
+
+
+@pytest.mark.parametrize("value", [math.inf, np.float32("-inf"), {"price": np.array([1, np.inf])}])
+def test_an_infinity_does_not_pass_for_a_missing_value(value):
+    model, features = Model(), {"long": 10**25 if value == math.inf else 1, "price": value}
+    with pytest.raises(InvalidInput, match=r"field 'price': -?inf is no finite number"):
+        model.learn(features, 1)
+    with pytest.raises(InvalidInput, match="field 'price'"):
+        model.predict_many([{"features": features}])
+    assert names({"price": math.nan, "null": "x"}) == {"null=x"}
 
 
 @pytest.mark.parametrize("text", ['{"label": 1, "features": {"x": NaN}}', "", "{", b'"\xff"'])

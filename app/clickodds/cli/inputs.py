@@ -11,6 +11,7 @@ from clickodds.cli.flags import Reading
 from clickodds.cli.progress import progress
 from clickodds.errors import InvalidInput, quote
 from clickodds.features.batch import Batch
+from clickodds.features.threads import Threaded
 from clickodds.formats import files
 from clickodds.formats.options import TABLES, split
 from clickodds.model import fields, passes
@@ -33,7 +34,7 @@ class Inputs:
         self._paths, self._options = paths, (flags or Reading()).options()
         self._copies: dict[Path, Path] = {}
         self._known = fields.describe(learner.table.fields)
-        self.encoder = learner.encoder(limits)
+        self.encoder = Threaded(learner.encoder(limits))
         for path in paths:
             if path != files.STDIN:
                 path.stat()  # A mistyped last file must not cost the time of all before it.

@@ -108,7 +108,7 @@ def _tables(stream: IO[bytes], form: Format, size: int) -> Iterator[Body]:
     sent = replace(form, name="csv", columns=None, header=True, skip=0)
     options = asdict(sent)
     del options["name"]
-    chunks = delimited.chunks(stream, form, LONGEST_LINE)
+    chunks = delimited.chunks(stream, form, streams.PIECE_BYTES, LONGEST_LINE)
     for group in _grouped(chunks, size, lambda chunk: len(chunk[0])):
         texts, numbers = zip(*group, strict=True)
         text, lines = b"".join([header, *texts]), np.concatenate(numbers)

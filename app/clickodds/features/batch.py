@@ -130,8 +130,8 @@ def lay_out(pieces: Iterable[Any]) -> Array:
     return np.frombuffer(bytearray().join((PREFIX, *pieces, PADDING)), np.uint8)
 
 
-def allocate(text: Array, events: int, cells: int) -> Batch:
-    """An empty batch around `text`, with room for this many events and cells."""
+def allocate(text: Array, events: int, cells: int, terms: int = 0) -> Batch:
+    """An empty batch around `text`, with room for so many events and cells, and their terms."""
     cells = min(cells, MAX_CELLS) + FIRST_CELL
     batch = Batch(
         np.empty(1, HEAD),
@@ -139,7 +139,7 @@ def allocate(text: Array, events: int, cells: int) -> Batch:
         np.empty(events, EVENT),
         np.empty(cells, CELL),
         np.empty(cells, FACT),
-        np.empty(min(4 * cells, cells + 4096), TERM),
+        np.empty(max(min(4 * cells, cells + 4096), terms), TERM),
     )
     _clear(batch)
     return batch

@@ -1,7 +1,8 @@
 """The Encoder: a model's settings and a server's limits, applied to what readers find."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import chain
 
 import numpy as np
 
@@ -30,7 +31,7 @@ class Encoder:
     def __init__(self, settings: Resolved, seed: int, limits: Limits) -> None:
         self.limits = limits
         self.max_features = settings.max_features
-        self._rules = Rules(
+        self.rules = Rules(
             seed=np.uint64(seed),
             plain=settings.rule == "plain",
             crosses=1 + len(settings.crosses),
@@ -48,7 +49,7 @@ class Encoder:
         lacks its place: `batch.head` holds the index of the event.
         """
         part = batch
-        while code := self.fill(part, labelled):
+        while code := self._fill(part, labelled):
             if code != OUT_OF_ROOM:
                 batch.head[:] = part.head
                 raise self.refusal(batch, code)
@@ -60,18 +61,22 @@ class Encoder:
             part = batch._replace(head=head, terms=np.empty(2 * room, TERM))
         yield part
 
-    def fill(self, batch: Batch, labelled: bool) -> int:
+    def in_order(self, pieces: Iterable[Iterator[Batch]]) -> Iterator[Batch]:
+        """The batches of an input's pieces, each of which can be read without the others."""
+        return chain.from_iterable(pieces)
+
+    def _fill(self, batch: Batch, labelled: bool) -> int:
         """Encode as many events as the batch has room for; return the Fault that ended it."""
         scratch = _local.scratch
         if len(scratch.seen) <= len(batch.terms) or len(scratch.spare) < 2 * len(batch.text):
-            scratch = _local.scratch = _scratch_for(batch, scratch)
-        return terms.encode(batch, self._rules, scratch, labelled)
+            scratch = _local.scratch = scratch_for(batch, scratch)
+        return terms.encode(batch, self.rules, scratch, labelled)
 
     def refusal(self, batch: Batch, code: int) -> InvalidInput:
         return refusal(batch, code, self.limits, self.max_features)
 
 
-def _scratch_for(batch: Batch, old: Scratch) -> Scratch:
+def scratch_for(batch: Batch, old: Scratch = _Local.scratch) -> Scratch:
     size = 1 << max(len(batch.terms), len(old.seen) - 1, 4096).bit_length()
     return Scratch(
         seen=np.empty(size, np.uint32),

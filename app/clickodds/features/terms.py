@@ -91,7 +91,7 @@ def _roles(batch: Batch, rules: Rules, scratch: Scratch, index: int, path: U64) 
     if len(rules.patterns.table) and cell.name_at != NAMELESS:
         slot = path % np.uint64(MEMO_SIZE)
         twin = scratch.memo[slot]
-        if twin < index and facts[twin].path == path:
+        if twin != ROOT and facts[twin].path == path:
             other = batch.cells[twin]
             if other.kind == cell.kind and facts[other.parent].roles == roles:
                 return facts[twin].roles
@@ -283,7 +283,7 @@ def _seen_size(scratch: Scratch, cells: int, cleared: int) -> int:
     while size < 16 * cells and size < len(scratch.seen):
         size *= 2
     for slot in range(cleared, size):
-        scratch.seen[slot] = 0
+        scratch.seen[np.uint64(slot)] = 0
     return size
 
 
@@ -292,6 +292,8 @@ def encode(batch: Batch, rules: Rules, scratch: Scratch, labelled: bool) -> int:
     """Give terms to the events from `head.first` on, until they end or a Fault stops it."""
     head, terms = batch.head[0], batch.terms
     _describe_roots(batch, rules, scratch)
+    for slot in range(MEMO_SIZE if len(rules.patterns.table) else 0):
+        scratch.memo[np.uint64(slot)] = ROOT
     seen = scratch.seen[:0]
     stop = 0
     shared = (-1, 0, 0, 0, 0)  # The last context: first cell, terms' span, features, name bytes.

@@ -5,7 +5,7 @@ from typing import IO
 
 from clickodds.features.batch import Batch
 from clickodds.features.encoder import Encoder
-from clickodds.formats import json, libsvm, streams, vw
+from clickodds.formats import json, libsvm, lists, streams, vw
 from clickodds.formats.options import DELIMITED, Format
 from clickodds.formats.scanning import read_scanned
 
@@ -28,7 +28,7 @@ def read(stream: IO[bytes], form: Format, encoder: Encoder, labelled: bool) -> I
 
         return delimited.read(stream, form, encoder, labelled)
     if form.name == "json":
-        return json.read(stream, encoder, labelled)
+        return lists.read(stream.read(), encoder, labelled)
     if form.name == "ndjson":
         return json.read_ndjson(stream, encoder, labelled)
     return read_scanned(stream, vw.scan if form.name == "vw" else libsvm.scan, encoder, labelled)

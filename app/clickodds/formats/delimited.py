@@ -2,7 +2,7 @@
 
 import codecs
 from collections.abc import Iterator
-from itertools import chain
+from itertools import chain, starmap
 from typing import IO, Any
 
 import numpy as np
@@ -22,6 +22,7 @@ from clickodds.kernels import Array
 # Otherwise pyarrow takes SIGTERM over while it parses, and fails a read that a server must finish.
 pa.enable_signal_handlers(False)
 
+CHUNK_BYTES = 2**20  # Each column of each chunk takes Python's time.
 MAX_COLUMNS = 10_000  # Each takes pyarrow about 10 KB.
 OPEN_QUOTE = 'a quote opens a cell and does not close it; a quote in a cell is written as "a""b"'
 
@@ -36,8 +37,8 @@ def read(stream: IO[bytes], form: Format, encoder: Encoder, labelled: bool) -> I
     if len(names) > MAX_COLUMNS:
         raise TooLarge(f"the table has more than {MAX_COLUMNS} columns; use JSON or libsvm")
     roles = assign(names, form, labelled)
-    # Where nothing else marks a row as an event, a row of empty cells still gets its prediction.
-    for text, lines in chunks(stream, form, encoder.limits.max_body_bytes, roles.label is None):
+
+    def piece(text: Array, lines: Array) -> Iterator[Batch]:
         try:
             columns = _parse(text, form, len(names))
             _respell_numbers(columns, roles, form.decimal)
@@ -45,14 +46,18 @@ def read(stream: IO[bytes], form: Format, encoder: Encoder, labelled: bool) -> I
         except InvalidInput as error:
             raise error.at(line=int(lines[int(error.place.pop("row", 1)) - 1])) from None
 
+    # Where nothing else marks a row as an event, a row of empty cells still gets its prediction.
+    rows = chunks(stream, form, CHUNK_BYTES, encoder.limits.max_body_bytes, roles.label is None)
+    yield from encoder.in_order(starmap(piece, rows))
+
 
 def chunks(
-    stream: IO[bytes], form: Format, longest: int, keep_empty: bool = False
+    stream: IO[bytes], form: Format, size: int, longest: int, keep_empty: bool = False
 ) -> Iterator[tuple[Array, Array]]:
     """Cut a table with a resolved format into whole rows of data, each with its line's number."""
     assert form.delimiter
     text, line, skip = b"", 0, form.skip or 0
-    for piece in chain(streams.pieces_of(stream), [b"\n"]):
+    for piece in chain(streams.pieces_of(stream, size), [b"\n"]):
         text += piece if text or line else piece.removeprefix(codecs.BOM_UTF8)
         if line < skip:
             *whole, rest = text.splitlines(keepends=True) or [b""]
@@ -90,7 +95,7 @@ def _parse(text: Array, form: Format, width: int) -> list[Any]:
         ragged.append(row)
         return "error"
 
-    data = codecs.BOM_UTF8 + text.tobytes()  # pyarrow drops one mark, which must not be a cell's.
+    data = codecs.BOM_UTF8 + text.data  # pyarrow drops one mark, which must not be a cell's.
     try:
         table = pyarrow.csv.read_csv(
             pa.BufferReader(data),

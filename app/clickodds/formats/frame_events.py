@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import pyarrow as pa
@@ -27,7 +28,8 @@ def events_of_frame(frame: Any, options: Mapping[str, Any], labelled: bool) -> l
 def events_of(
     parts: Iterable[Any], schema: Any, form: Format, labelled: bool
 ) -> Iterator[dict[str, Any]]:
-    return frames.read_parts(parts, schema, form, labelled, partial(_events, labelled))
+    pieces = frames.read_parts(parts, schema, form, labelled, partial(_events, labelled))
+    return chain.from_iterable(pieces)
 
 
 def _events(labelled: bool, columns: list[Any], roles: Roles) -> Iterator[dict[str, Any]]:

@@ -43,7 +43,7 @@ def to_table(frame: Any) -> Any:
 
 
 def read_table(table: Any, form: Format, encoder: Encoder, labelled: bool) -> Iterator[Batch]:
-    return _read(table.to_batches(), table.schema, form, encoder, labelled)
+    return _read(table.to_batches(_step(table.num_columns)), table.schema, form, encoder, labelled)
 
 
 def _step(width: int) -> int:
@@ -68,8 +68,15 @@ def read_parts(
     form: Format,
     labelled: bool,
     read_part: Callable[[list[Any], Roles], Iterator[Item]],
-) -> Iterator[Item]:
+) -> Iterator[Iterator[Item]]:
     """Give each part's columns their roles, and count an error's row from the table's start."""
+
+    def piece(columns: list[Any], roles: Roles, first: int) -> Iterator[Item]:
+        try:
+            yield from read_part(columns, roles)
+        except InvalidInput as error:
+            raise arrow.shifted(error, first) from None
+
     index = (schema.pandas_metadata or {}).get("index_columns", [])
     kept = [at for at, name in enumerate(schema.names) if name not in index]
     first = 0
@@ -79,10 +86,7 @@ def read_parts(
             raise InvalidInput("the table has no columns")
         if len(names) != len(columns):
             raise InvalidInput(f"--columns has {len(names)} names for {len(columns)} columns")
-        try:
-            yield from read_part(columns, assign(names, options, labelled))
-        except InvalidInput as error:
-            raise arrow.shifted(error, first) from None
+        yield piece(columns, assign(names, options, labelled), first)
         first += len(part)
 
 
@@ -92,7 +96,7 @@ def _read(
     def read_part(columns: list[Any], roles: Roles) -> Iterator[Batch]:
         return arrow.encode_slices(columns, _step(len(columns)), roles, CATEGORY, encoder, labelled)
 
-    return read_parts(parts, schema, form, labelled, read_part)
+    return encoder.in_order(read_parts(parts, schema, form, labelled, read_part))
 
 
 def _unwrapped(part: Any, form: Format) -> tuple[list[str], list[Any], Format]:

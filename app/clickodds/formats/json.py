@@ -1,7 +1,8 @@
-"""JSON and NDJSON. msgspec owns the syntax and the envelope; `json_walk` reads the features."""
+"""JSON and NDJSON. msgspec checks the syntax and the envelope; `json_walk` then reads the text."""
 
+import codecs
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import IO, Annotated, Any
 
 import msgspec
@@ -10,13 +11,15 @@ from msgspec import Raw
 
 from clickodds.errors import InvalidInput
 from clickodds.features.batch import Batch, allocate, lay_out
-from clickodds.features.encoder import Encoder
+from clickodds.features.encoder import SLICE_TERMS, Encoder
 from clickodds.formats import json_walk
 from clickodds.formats.decoding import Decoder
 from clickodds.formats.scanning import CHUNK_BYTES, count, read_lines
 
+Text = Raw | bytes
 NULL = Raw(b"null")
 MAX_ID_LENGTH = 256
+TERMS_PER_CANDIDATE = 160  # A guess, with crosses. More take another slice.
 Id = Annotated[str, msgspec.Meta(min_length=1, max_length=MAX_ID_LENGTH)] | int
 
 
@@ -43,12 +46,7 @@ decode_events: Decoder[Event | list[Event]] = Decoder(Event | list[Event], Event
 decode_queries: Decoder[Query | list[Query]] = Decoder(Query | list[Query], Query)
 _decode_event: Decoder[Event] = Decoder(Event, Event)
 _decode_query: Decoder[Query] = Decoder(Query, Query)
-
-
-def read(stream: IO[bytes], encoder: Encoder, labelled: bool) -> Iterator[Batch]:
-    """One JSON object, or a list of them."""
-    decoded = decode_events(stream.read()) if labelled else decode_queries(stream.read())
-    return read_events(decoded if isinstance(decoded, list) else [decoded], encoder, labelled)
+_split_lines = msgspec.json.Decoder(Raw).decode_lines
 
 
 def read_ndjson(
@@ -62,10 +60,12 @@ def read_ndjson(
             events = decode.unchecked.decode_lines(chunk)
         except (msgspec.DecodeError, RecursionError):
             events = list(_decode_each(decode, chunk))
+            # Joined files have byte order marks at the starts of lines.
+            chunk = b"\n".join(line.removeprefix(codecs.BOM_UTF8) for line in chunk.splitlines())
         if tracked is not None:
             tracked.extend(events)
         try:
-            yield from read_events(events, encoder, labelled)
+            yield from read_checked(chunk, len(events), _split_lines, encoder, labelled)
         except InvalidInput as error:
             lines = [number for number, _ in _numbered(chunk)]
             index = min(int(error.place.pop("event")), len(lines) - 1)
@@ -87,53 +87,58 @@ def _decode_each(decode: Decoder[Any], chunk: bytes) -> Iterator[Any]:
             raise error.at(line=number) from None
 
 
-def read_events(
-    events: Sequence[Event | Query], encoder: Encoder, labelled: bool
+def read_checked(
+    text: bytes, events: int, split: Callable[[bytes], list[Raw]], encoder: Encoder, labelled: bool
 ) -> Iterator[Batch]:
-    values = [value for event in events for value in (event.context, event.features)]
-    if not labelled:
-        return read_values(values, 2, encoder)
-    labels, weights = [event.label for event in events], [event.weight for event in events]
-    return read_values(values, 2, encoder, {"label": labels, "weight": weights})
+    """Read so many events that msgspec has accepted. `split` parts them, if they are long."""
+    if len(text) > 2 * CHUNK_BYTES and events > 1:
+        return read_each(split(text), encoder, labelled)
+    return _read(json_walk.scan_events, [text], range(events), encoder, labelled)
 
 
-def read_values(
-    values: Sequence[Raw | bytes],
-    width: int,
+def read_each(events: Sequence[Text], encoder: Encoder, labelled: bool) -> Iterator[Batch]:
+    """The same, for events that are apart already."""
+    for chunk in _chunks(events):
+        own = events[chunk.start : chunk.stop]
+        yield from _read(json_walk.scan_events, own, chunk, encoder, labelled)
+
+
+def read_candidates(context: Text, features: Sequence[Text], encoder: Encoder) -> Iterator[Batch]:
+    """Read events to score that share a context. All are valid JSON values."""
+    for chunk in _chunks(features):
+        own = [context, *features[chunk.start : chunk.stop]]
+        terms = min(TERMS_PER_CANDIDATE * len(chunk), SLICE_TERMS)
+        yield from _read(json_walk.scan_candidates, own, chunk, encoder, False, terms)
+
+
+def _read(
+    scan: Callable[[Batch, int], int],
+    pieces: Sequence[Text],
+    events: range,
     encoder: Encoder,
-    outcomes: dict[str, list[Any]] | None = None,
-    context: Raw | bytes = NULL,
+    labelled: bool,
+    terms: int = 0,
 ) -> Iterator[Batch]:
-    """Read valid JSON values, `width` of them for each event.
-
-    A width of 1 is features, with one `context` for all; 2 is context and features; 3 adds the
-    service's own features. `outcomes` are columns of the events to learn: label, weight, served.
-    """
-    for first, stop in _chunks(values, width):
-        own = values[first * width : stop * width]
-        text = lay_out([context, *own] if width == 1 else own)
-        # Each cell follows a colon, a comma or an opening bracket.
-        batch = allocate(text, stop - first, count(text, (ord(":"), ord(","), ord("["))) + 1)
-        try:
-            nesting = encoder.limits.max_nesting
-            if code := json_walk.scan(batch, stop - first, width == 1, width == 3, nesting):
-                raise encoder.refusal(batch, code)
-            for name, column in (outcomes or {}).items():
-                batch.events[name] = column[first:stop]
-            yield from encoder.encode(batch, outcomes is not None)
-        except InvalidInput as error:
-            raise error.at(event=first + int(batch.head[0]["fault_event"])) from None
-
-
-def _chunks(values: Sequence[Raw | bytes], width: int) -> Iterator[tuple[int, int]]:
-    """Ranges of events that have about a chunk of text each."""
-    events = len(values) // width
-    if sum(map(len, values)) <= 2 * CHUNK_BYTES:
-        yield from [(0, events)] if events else []
+    if not events:
         return
-    ends = np.fromiter(map(len, values), np.int64).cumsum()[width - 1 :: width]
-    first = 0
-    while first < events:
-        stop = min(int(ends.searchsorted(ends[first] + CHUNK_BYTES)) + 1, events)
-        yield first, stop
+    text = lay_out(pieces)
+    # Each cell follows a comma, or is the first in its object or list.
+    batch = allocate(text, len(events), count(text, (ord(","), ord("{"), ord("["))), terms)
+    try:
+        if code := scan(batch, encoder.limits.max_nesting):
+            raise encoder.refusal(batch, code)
+        yield from encoder.encode(batch, labelled)
+    except InvalidInput as error:
+        raise error.at(event=events.start + int(batch.head[0]["fault_event"])) from None
+
+
+def _chunks(texts: Sequence[Text]) -> Iterator[range]:
+    """Ranges that have about a chunk of text each."""
+    if sum(map(len, texts)) <= 2 * CHUNK_BYTES:
+        yield range(len(texts))
+        return
+    ends, first = np.fromiter(map(len, texts), np.int64).cumsum(), 0
+    while first < len(texts):
+        stop = min(int(ends.searchsorted(ends[first] + CHUNK_BYTES)) + 1, len(texts))
+        yield range(first, stop)
         first = stop

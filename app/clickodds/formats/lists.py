@@ -9,6 +9,8 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from msgspec import Raw
+
 from clickodds.errors import InvalidInput, Malformed
 from clickodds.features.batch import Batch
 from clickodds.features.encoder import Encoder
@@ -18,29 +20,32 @@ from clickodds.formats.scanning import CHUNK_BYTES, place_of
 
 ONE_OBJECT = re.compile(rb"(\xef\xbb\xbf)?\s*\{")
 BETWEEN_OBJECTS = re.compile(rb"\}\s*(,)\s*\{")
+_split: Decoder[list[Raw]] = Decoder(list[Raw])
 
 
 def read(
     text: bytes, encoder: Encoder, labelled: bool, tracked: list[json.Query] | None = None
 ) -> Iterator[Batch]:
     """One event, or a list of them. `tracked` collects the decoded queries."""
-    for before, events in pieces(json.decode_events if labelled else json.decode_queries, text):
+    decode = json.decode_events if labelled else json.decode_queries
+    for before, piece, events in pieces(decode, text):
         if tracked is not None:
             tracked.extend(events)
         try:
-            yield from json.read_events(events, encoder, labelled)
+            yield from json.read_checked(piece, len(events), _split, encoder, labelled)
         except InvalidInput as error:
             raise _after_events(error, before) from None
 
 
-def pieces(decode: Decoder[Any], text: bytes) -> Iterator[tuple[int, list[Any]]]:
-    """Runs of items, each with the number of those before it. A lone object is one item."""
+def pieces(decode: Decoder[Any], text: bytes) -> Iterator[tuple[int, bytes, list[Any]]]:
+    """Runs of items: how many came before, their text, and they. A lone object is one item."""
     start, size, before = 0, CHUNK_BYTES, 0
     while True:
         cut = BETWEEN_OBJECTS.search(text, start + size)
         stop = cut.start(1) if cut else len(text)
+        piece = b"".join((b"[" * bool(start), memoryview(text)[start:stop], b"]" * bool(cut)))
         try:
-            items = decode(b"[" * bool(start) + text[start:stop] + b"]" * bool(cut))
+            items = decode(piece)
         except Malformed as error:
             if not cut:
                 raise _after_text(error, text, start) from None
@@ -48,7 +53,7 @@ def pieces(decode: Decoder[Any], text: bytes) -> Iterator[tuple[int, list[Any]]]
             continue
         except InvalidInput as error:
             raise _after_events(error, before) from None
-        yield before, items if isinstance(items, list) else [items]
+        yield before, piece, items if isinstance(items, list) else [items]
         if not cut:
             return
         start, size, before = stop + 1, CHUNK_BYTES, before + len(items)

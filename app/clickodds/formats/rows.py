@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from clickodds.formats.scanning import NEWLINE, RETURN, SPACE, is_blank
-from clickodds.kernels import Array, entry
+from clickodds.formats.scanning import NEWLINE, RETURN, SPACE, TAB, is_blank
+from clickodds.kernels import Array, entry, inline
+from clickodds.kernels.intrinsics import BLOCK, copy_block, lowest_bit, marks
 
 QUOTE = ord('"')
 
@@ -32,6 +33,19 @@ def whole_rows(text: bytes, delimiter: str, keep_empty: bool) -> Rows:
     return Rows(out[:written], lines[:rows], size, line_count, stray)
 
 
+@inline
+def _copy_plain(text: Array, at: int, out: Array, to: int, delimiter: int) -> int:
+    """Copy cells and delimiters up to the next quote, blank or line end; return their size."""
+    size, blank = 0, SPACE if delimiter == TAB else TAB
+    while at + size + BLOCK <= len(text):
+        copy_block(out, to + size, text, at + size)
+        special = marks(text, at + size, (QUOTE, NEWLINE, RETURN, SPACE, blank))
+        if special:
+            return int(size + lowest_bit(special))
+        size += BLOCK
+    return size
+
+
 @entry
 def _tidy(
     text: Array, out: Array, lines: Array, delimiter: int, keep_empty: bool
@@ -40,7 +54,9 @@ def _tidy(
     to = row = cell = kept = 0  # In `out`: the end, two starts, and the end without blanks.
     quoted = filled = False
     closed, opened_line = -2, 0
-    for at, character in enumerate(text):
+    at = 0
+    while at < len(text):
+        character = text[np.uint64(at)]
         if character == RETURN and (at + 1 == len(text) or text[at + 1] != NEWLINE):
             ends_line = True
         else:
@@ -72,5 +88,9 @@ def _tidy(
             elif closed == at - 1 and opened_line < line:
                 return rows, row, size, row_line, True
             filled |= character != QUOTE or not quoted
-            kept = to = to + 1
+            plain = 0 if character == QUOTE else _copy_plain(text, at + 1, out, to + 1, delimiter)
+            at += plain
+            kept = to = to + 1 + plain
+            cell = to if text[np.uint64(at)] == delimiter else cell
+        at += 1
     return rows, row, size, row_line, False

@@ -31,8 +31,8 @@ def joined(pieces: Iterator[bytes]) -> IO[bytes]:
     return io.BufferedReader(_Joined(pieces))
 
 
-def pieces_of(stream: IO[bytes]) -> Iterator[bytes]:
-    return iter(partial(stream.read, PIECE_BYTES), b"")
+def pieces_of(stream: IO[bytes], size: int = PIECE_BYTES) -> Iterator[bytes]:
+    return iter(partial(stream.read, size), b"")
 
 
 def peek(stream: IO[bytes]) -> tuple[bytes, IO[bytes]]:

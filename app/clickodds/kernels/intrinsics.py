@@ -100,12 +100,23 @@ def marks(builder: Any, text: Any, at: Any, characters: Any) -> Any:
     return found
 
 
+@_instruction(types.void)
+def copy_block(builder: Any, out: Any, to: Any, text: Any, at: Any) -> Any:
+    """Copy BLOCK bytes."""
+    block = _load(builder, text(at, BLOCK), ir.VectorType(I8, BLOCK))
+    builder.store(block, builder.bitcast(out(to, BLOCK), block.type.as_pointer()), align=1)
+    return cgutils.voidptr_t(None)
+
+
 @_instruction(types.uint64)
 def agreeing(builder: Any, words: Any, at: Any, wanted: Any, ignored: Any) -> Any:
     """One bit for each of 16 uint32, set where it is `wanted` but for the low bits `ignored`."""
     line = _load(builder, words(at, 16), ir.VectorType(I32, 16))
-    wanted, ignored = (_repeated(builder, builder.trunc(v, I32), 16) for v in (wanted, ignored))
-    agree = builder.icmp_unsigned("<=", builder.xor(line, wanted), ignored)
+    kept = builder.not_(ignored)
+    kept, wanted = (
+        _repeated(builder, builder.trunc(v, I32), 16) for v in (kept, builder.and_(wanted, kept))
+    )
+    agree = builder.icmp_unsigned("==", builder.and_(line, kept), wanted)
     return builder.zext(builder.bitcast(agree, ir.IntType(16)), I64)
 
 

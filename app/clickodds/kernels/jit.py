@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import inspect
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -56,6 +57,11 @@ def entry(function: Function) -> Function:
         return compiled(*arguments)
 
     return cast(Function, call)
+
+
+def nested(kernel: Function) -> Function:
+    """An entry, for another kernel to call."""
+    return cast(Function, helper(inspect.unwrap(kernel)))
 
 
 def _compile(function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:

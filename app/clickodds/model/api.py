@@ -1,6 +1,7 @@
 """`Model`: the learner in your own process."""
 
 import io
+import math
 import os
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -12,15 +13,15 @@ import msgspec
 from clickodds import formats
 from clickodds.errors import InvalidInput
 from clickodds.events import Event, Features, check_features, to_json
-from clickodds.features.batch import Batch, allocate, lay_out
+from clickodds.features.batch import Batch
 from clickodds.features.numbers import MAX_MAGNITUDE
-from clickodds.formats import json_walk
+from clickodds.features.threads import Threaded
 from clickodds.model import files, passes, ranking
 from clickodds.model.exports import Selection, Weights
 from clickodds.model.learner import Learner
+from clickodds.model.workspace import Workspace
 from clickodds.settings import Limits, Resolved, validated
 
-WORKSPACE_BYTES = 2**14
 NUMBERS = (int, float, bool)
 
 
@@ -80,20 +81,22 @@ class Model:
         """Learn one event; return the probability that it had beforehand."""
         check_features(features)
         with self._lock:
-            batch, numeric = self._workspace, type(label) in NUMBERS and type(weight) in NUMBERS
-            numeric = numeric and abs(label) <= 1 and abs(weight) <= MAX_MAGNITUDE
-            if not (numeric and self._fill(context, features, label, weight, True)):
-                event = {"label": label, "weight": weight, "context": context, "features": features}
-                batch = self._read_one(event, True)
-            return self._learner.learn(batch)
+            numeric = type(label) in NUMBERS and type(weight) in NUMBERS
+            if numeric and abs(label) <= 1 and abs(weight) <= MAX_MAGNITUDE:
+                probability = self._workspace.step(context, features, label, weight, True)
+                if not math.isnan(probability):
+                    return probability
+            event = {"label": label, "weight": weight, "context": context, "features": features}
+            return self._learner.learn(self._read_one(event, True))
 
     def predict(self, features: Features, *, context: Features | None = None) -> float:
         """The probability of a click."""
         check_features(features)
         with self._lock:
-            batch = self._workspace
-            if not self._fill(context, features, 0.0, 1.0, False):
-                batch = self._read_one({"context": context, "features": features}, False)
+            probability = self._workspace.step(context, features, 0.0, 1.0, False)
+            if not math.isnan(probability):
+                return probability
+            batch = self._read_one({"context": context, "features": features}, False)
             return passes.score(self._learner.arrays, batch)
 
     def learn_many(
@@ -151,26 +154,9 @@ class Model:
         return self._learner.metrics.summary()
 
     def _adopt(self, learner: Learner) -> None:
-        self._learner, self._encoder = learner, learner.encoder(Limits())
+        self._learner, self._encoder = learner, Threaded(learner.encoder(Limits()))
         self._lock = threading.Lock()
-        self._max_nesting = self._encoder.limits.max_nesting
-        self._workspace = allocate(lay_out([bytes(WORKSPACE_BYTES)]), 1, WORKSPACE_BYTES // 2)
-
-    def _fill(
-        self,
-        context: Features | None,
-        features: Features,
-        label: float,
-        weight: float,
-        labelled: bool,
-    ) -> bool:
-        """Put an event in the workspace. If it is large or wrong, the general reader takes over."""
-        values, batch = to_json((context, features)), self._workspace
-        return (
-            len(values) <= WORKSPACE_BYTES
-            and not json_walk.refill(batch, values, label, weight, self._max_nesting)
-            and not self._encoder.fill(batch, labelled)
-        )
+        self._workspace = Workspace(learner, self._encoder)
 
     def _read_one(self, event: Event, labelled: bool) -> Batch:
         try:

@@ -167,11 +167,11 @@ def learn(
     z, last = load(rows[BIAS].lanes, 0), len(terms)
     for at in range(last):
         row, value = rows[terms[at].row], terms[at].value
-        active.x[at] = x = scaled(row, value)
-        active.clock[at] = row.clock
-        z = z + load(row.lanes, 0) * x
+        x = scaled(row, value)
         if row.scale != value:
             _move_scale(row, abs(value), recipe.t0)
+        active.x[at], active.clock[at] = x, row.clock
+        z = z + load(row.lanes, 0) * x
     # The bias comes last, and zeros fill its quad.
     store(active.x, last, quad(1.0, 0.0, 0.0, 0.0))
     store(active.clock, last, quad(np.float64(rows[BIAS].clock), 0.0, 0.0, 0.0))

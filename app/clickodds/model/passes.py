@@ -93,7 +93,7 @@ def score(model: Arrays, batch: Batch) -> float:
     head, terms = batch.head[0], batch.terms[: _used(batch)]
     guessed, probability = 0, np.nan
     for event in batch.events[head.first : head.stop]:
-        guessed = guess_rows(model.table, terms, guessed, event.term_stop)
+        guessed = guess_rows(model.table, terms, guessed, event.term_stop, False)
         _score(model, terms, event)
         probability = event.probability
     return probability
@@ -108,7 +108,7 @@ def _kept(margin: float) -> float:
 def explain(model: Arrays, batch: Batch, shares: Array, biases: Array) -> None:
     """Score, and give each term its row and its share of the margin."""
     head, is_plain = batch.head[0], model.recipe[0].plain
-    guess_rows(model.table, batch.terms[: _used(batch)], 0, _used(batch))
+    guess_rows(model.table, batch.terms[: _used(batch)], 0, _used(batch), False)
     for number, event in enumerate(batch.events[head.first : head.stop]):
         z = _score(model, batch.terms, event)
         kept = quad(_kept(lane(z, 0)), _kept(lane(z, 1)), _kept(lane(z, 2)), _kept(lane(z, 3)))
@@ -185,7 +185,7 @@ def learn(model: Arrays, batch: Batch, skip: int) -> tuple[int, float]:
     progress, recipe, outcome = model.progress[0], model.recipe[0], model.outcome[0]
     for index in range(head.first + skip, head.stop):
         event = batch.events[index]
-        guessed = guess_rows(model.table, terms, guessed, event.term_stop)
+        guessed = guess_rows(model.table, terms, guessed, event.term_stop, True)
         if event.weight == 0:
             _score(model, terms, event)
         elif _has_room(model, batch, event):

@@ -19,7 +19,7 @@ from clickodds.features.batch import (
     open_event,
 )
 from clickodds.features.encoder import Encoder
-from clickodds.kernels import Array, entry, inline, signed
+from clickodds.kernels import Array, Span, entry, inline, signed
 
 TEXT_BYTES = 2**18  # Of a gathered batch, unless one event needs more.
 EVENTS = 2**12
@@ -34,7 +34,6 @@ KEPT = np.dtype(
 
 class Pool:
     def __init__(self, batches: Iterable[Batch]) -> None:
-        """The batches are a reader's, in which an event's context stands just before its cells."""
         with ExitStack() as stack:
             text, cells, events = (stack.enter_context(tempfile.TemporaryFile()) for _ in range(3))
             for batch in batches:
@@ -75,30 +74,41 @@ def _copy(batch: Batch, to: int, text: Array, at: int, size: int) -> int:
     return to + size
 
 
+@inline
+def _copy_cells(batch: Batch, to: int, text: Array, cells: Array, span: Span) -> int:
+    """Append some cells, with their text at `to`; return where that ends, or 0 if it is full."""
+    head = batch.head[0]
+    shift = head.cells - span[0]
+    for source in cells[span[0] : span[1]]:
+        if head.cells == len(batch.cells) or to + source.name_size + source.value_size > head.end:
+            return 0
+        batch.cells[head.cells] = source
+        cell = batch.cells[head.cells]
+        cell.parent += shift if source.parent >= FIRST_CELL else 0
+        cell.name_at = NAMELESS if source.name_at == NAMELESS else to
+        cell.value_at = _copy(batch, to, text, source.name_at, source.name_size)
+        to = _copy(batch, cell.value_at, text, source.value_at, source.value_size)
+        head.cells += 1
+    return to
+
+
 @entry
-def _gather(batch: Batch, text: Array, cells: Array, events: Array, order: Array) -> int:
+def _gather(batch: Batch, texts: Array, all_cells: Array, events: Array, order: Array) -> int:
     """Copy events while they fit; return how many did."""
     head, to = batch.head[0], START
     for number in order:
-        kept = events[number]
-        context = signed(kept.context_stop) - signed(kept.context_first)
-        first, stop = signed(kept.cell_first) - context, signed(kept.cell_stop)
-        index, shift = head.cells, head.cells - first
-        if stop + shift > len(batch.cells):
+        kept, event = events[number], open_event(batch, to)
+        text, cells = texts[kept.text :], all_cells[kept.cells :]
+        event.label, event.weight, event.context_first = kept.label, kept.weight, head.cells
+        to = _copy_cells(
+            batch, to, text, cells, (signed(kept.context_first), signed(kept.context_stop))
+        )
+        event.context_stop = event.cell_first = head.cells
+        if to:
+            to = _copy_cells(
+                batch, to, text, cells, (signed(kept.cell_first), signed(kept.cell_stop))
+            )
+        if not to:
             break
-        event = open_event(batch, to)
-        event.label, event.weight = kept.label, kept.weight
-        event.context_first = index
-        event.context_stop = event.cell_first = index + context
-        for source in cells[kept.cells + first : kept.cells + stop]:
-            if to + source.name_size + source.value_size > head.end:
-                return signed(head.events)
-            batch.cells[index] = source
-            cell = batch.cells[index]
-            cell.parent += shift if source.parent >= FIRST_CELL else 0
-            cell.name_at = NAMELESS if source.name_at == NAMELESS else to
-            cell.value_at = _copy(batch, to, text, kept.text + source.name_at, source.name_size)
-            to = _copy(batch, cell.value_at, text, kept.text + source.value_at, source.value_size)
-            index += 1
-        close_event(batch, index)
+        close_event(batch, head.cells)
     return signed(head.events)

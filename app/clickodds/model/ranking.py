@@ -5,13 +5,14 @@ import random
 from typing import Annotated, NamedTuple
 
 import msgspec
-import numpy as np
 from msgspec import Meta, Raw
 
 from clickodds.errors import InvalidInput
 from clickodds.features.encoder import Encoder
+from clickodds.formats import lists
 from clickodds.formats.decoding import Decoder
-from clickodds.formats.json import NULL, Id, read_values
+from clickodds.formats.json import NULL, Id, read_candidates
+from clickodds.formats.scanning import CHUNK_BYTES
 from clickodds.model.learner import Learner
 from clickodds.model.state import MAX_MARGIN
 
@@ -49,7 +50,28 @@ class Ranking(NamedTuple):
     chosen: list[int]  # Each slot's index among the candidates.
 
 
-decode_request: Decoder[RankRequest] = Decoder(RankRequest, RankRequest, Candidate)
+class _Undecoded(msgspec.Struct):
+    candidates: Raw = NULL
+
+
+_decode_request: Decoder[RankRequest] = Decoder(RankRequest, RankRequest, Candidate)
+_decode_undecoded: Decoder[_Undecoded] = Decoder(_Undecoded)
+_decode_candidates: Decoder[list[Candidate]] = Decoder(list[Candidate], Candidate)
+
+
+def decode_request(body: bytes) -> RankRequest:
+    if len(body) > CHUNK_BYTES and _has_too_many(body):
+        raise InvalidInput(f"there are more than {MAX_CANDIDATES}", field="candidates")
+    return _decode_request(body)
+
+
+def _has_too_many(body: bytes) -> bool:
+    """msgspec would build millions of candidates before it counted them."""
+    try:
+        runs = lists.pieces(_decode_candidates, bytes(_decode_undecoded(body).candidates))
+        return any(before + len(run) > MAX_CANDIDATES for before, _, run in runs)
+    except InvalidInput:
+        return False  # Decoding the whole request names the place.
 
 
 def rank(learner: Learner, encoder: Encoder, request: RankRequest) -> Ranking:
@@ -57,12 +79,12 @@ def rank(learner: Learner, encoder: Encoder, request: RankRequest) -> Ranking:
     _check_ids(candidates)
     values = [candidate.described() for candidate in candidates]
     try:
-        scores = learner.probabilities(read_values(values, 1, encoder, context=request.context))
+        scores = learner.probabilities(read_candidates(request.context, values, encoder))
     except InvalidInput as error:
         index = error.place.pop("event")
         in_context = str(error.place.get("field")).partition(".")[0] == "context"
         raise error if in_context else error.at(candidate=index) from None
-    remaining, probabilities = np.argsort(-scores, kind="stable").tolist(), scores.tolist()
+    remaining, probabilities = (-scores).argsort(kind="stable").tolist(), scores.tolist()
     ranking, explore = Ranking([], []), request.explore
     for _ in range(min(request.top or len(candidates), len(candidates))):
         place = _random.randrange(len(remaining)) if explore and _random.random() < explore else 0

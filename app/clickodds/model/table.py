@@ -5,9 +5,10 @@ indexes them, in buckets of one cache line. Growing and evicting build a new Tab
 stays whole for the predictions that are reading it.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from clickodds.features.batch import Batch
 from clickodds.features.names import MAX_ESCAPE, TERM_SLACK, write_name
@@ -64,21 +65,23 @@ def new_table(rows: int = 1, name_bytes: int = 0) -> Table:
     """An empty table with room for at least so much. Untouched room takes no memory."""
     slots = 1 << int(max(rows, 512) / MAX_LOAD).bit_length()
     capacity = int(slots * MAX_LOAD)
-    return Table(
-        counts=np.array([(1, 0)], COUNTS),
-        slots=_aligned_zeros(slots, np.dtype(np.uint32)),
-        rows=_aligned_zeros(capacity, ROW),
-        usage=np.zeros(capacity, USAGE),
-        ends=np.zeros(capacity, np.int64),
-        names=np.empty(2 * name_bytes + 16 * capacity, np.uint8),
-        fields=new_fields(),
-    )
+    index, records, usage = _carved((slots, np.uint32), (capacity, ROW), (capacity, USAGE))
+    ends, names = _carved((capacity, np.uint32), (2 * name_bytes + 16 * capacity, np.uint8))
+    return Table(np.array([(1, 0)], COUNTS), index, records, usage, ends, names, new_fields())
 
 
-def _aligned_zeros(count: int, kind: np.dtype[Any]) -> Array:
-    """NumPy aligns to 16 bytes only, which would leave rows and buckets across cache lines."""
-    memory = np.zeros(count * kind.itemsize + CACHE_LINE, np.uint8)
-    return memory[-memory.ctypes.data % CACHE_LINE :][: count * kind.itemsize].view(kind)
+def _carved(*shapes: tuple[int, DTypeLike]) -> list[Array]:
+    """Arrays of zeros, each from the start of a cache line, in one block of memory.
+
+    The allocator hands a large block back to the system, and would keep smaller ones for itself.
+    """
+    sizes = [count * np.dtype(kind).itemsize for count, kind in shapes]
+    memory, arrays = np.zeros(sum(sizes) + CACHE_LINE * len(sizes), np.uint8), []
+    for size, (_, kind) in zip(sizes, shapes, strict=True):
+        memory = memory[-memory.ctypes.data % CACHE_LINE :]
+        arrays.append(memory[:size].view(kind))
+        memory = memory[size:]
+    return arrays
 
 
 def raw(records: Array) -> Array:
@@ -125,7 +128,7 @@ def find(table: Table, key: U64) -> U64:
 
 
 @inline
-def guess_rows(table: Table, terms: Array, first: int, wanted: int) -> int:
+def guess_rows(table: Table, terms: Array, first: int, wanted: int, learning: bool) -> int:
     """Give terms their likely rows, a little past `wanted`; return how far that went.
 
     This has no branch to mispredict, and starts every cache miss well before it would be felt.
@@ -142,7 +145,8 @@ def guess_rows(table: Table, terms: Array, first: int, wanted: int) -> int:
         alike = agreeing(slots, bucket, term.key, mask) | np.uint64(1 << BUCKET - 1)
         term.row = row = slots[bucket + np.uint64(lowest_bit(alike))] & mask
         prefetch(table.rows, row)
-        prefetch(table.usage, row)
+        if learning:
+            prefetch(table.usage, row)
     return stop
 
 

@@ -1,13 +1,12 @@
 """uvicorn's HTTP connection, with a short cut for single events and limits for slow clients.
 
-An ASGI task costs several times what scoring an event does. So a small JSON POST to /learn or
-/predict is held back until it is complete, and offered to `Singles`. Whatever that does not take
+An ASGI task costs several times what scoring an event does. So a small JSON POST to a hot
+route is held back until it is complete, and offered to `Singles`. Whatever that does not take
 goes to uvicorn and the ASGI application as if it had just arrived.
 """
 
 import asyncio
 import time
-from collections.abc import Callable
 from typing import Any
 
 import httptools
@@ -19,13 +18,12 @@ from clickodds.server.bodies import SMALL_BYTES, declared_size
 from clickodds.server.gate import Gate
 from clickodds.server.options import format_name
 from clickodds.server.problems import JSON_HEADERS, Refused, Reply, problem
-from clickodds.server.singles import Respond
 
 MAX_HEAD_BYTES = 2**16
 HUGE_HEAD = f"the headers have more than {MAX_HEAD_BYTES} bytes"
 MIN_BYTES_PER_SECOND = 1024
 OK = b"HTTP/1.1 200 OK\r\ncontent-type: application/json\r\ncontent-length: %d\r\n\r\n%b"
-SHORT_CUTS = {b"/learn": "/learn", b"/predict": "/predict"}
+SHORT_CUTS = {path.encode(): path for path in ("/learn", "/predict", "/rank", "/feedback")}
 
 
 def render(reply: Reply, close: bool) -> bytes:
@@ -135,13 +133,8 @@ class Connection(HttpToolsProtocol):
         body, self._held = self._held, None
         self._patience = self.gate.settings.request_timeout
         if body is not None:
-            path, singles = SHORT_CUTS[self.url], self.gate.singles
-            take: Callable[[bytes, dict[bytes, bytes], Respond], bool]
-            take, exchange = (
-                singles.learn if path == "/learn" else singles.predict,
-                Exchange(self, path),
-            )
-            if take(body, self._fields, exchange.respond):
+            exchange = Exchange(self, path := SHORT_CUTS[self.url])
+            if self.gate.singles.take(path, body, self._fields, exchange.respond):
                 self.cycle = self._running = exchange  # type: ignore[assignment]
                 return
             self._pass_on(body)

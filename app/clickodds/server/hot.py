@@ -66,7 +66,7 @@ class HotRoutes:
     async def answer_single(
         self, path: str, headers: dict[bytes, bytes], body: bytes, heavy: bool
     ) -> Reply:
-        """For an event that took the short cut, and could not be handled with the others."""
+        """For a request that took the short cut, and is not handled together with others."""
         try:
             with Share(self._budget) as share:
                 return await self._answer(path, Call(headers, {}, b"", heavy), [body], share)

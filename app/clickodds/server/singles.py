@@ -31,15 +31,22 @@ _encode = msgspec.json.encode
 
 
 class Singles:
-    """`learn` and `predict` take a body if it is one well-formed event, and say so."""
-
     def __init__(self, service: Service, hot: HotRoutes) -> None:
         self._service, self._hot, self._loop = service, hot, asyncio.get_running_loop()
         self._lessons: list[Lesson] = []
         self._queries: list[Question] = []
         self._tasks: set[asyncio.Task[None]] = set()
 
-    def learn(self, body: bytes, headers: Headers, respond: Respond) -> bool:
+    def take(self, path: str, body: bytes, headers: Headers, respond: Respond) -> bool:
+        """Whether `respond` will be called. /learn and /predict take one well-formed event only."""
+        if path == "/predict":
+            return self._predict(body, headers, respond)
+        if path == "/learn":
+            return self._learn(body, headers, respond)
+        self._answer_alone(path, (respond, headers, body, None), heavy=False)
+        return True
+
+    def _learn(self, body: bytes, headers: Headers, respond: Respond) -> bool:
         try:
             if body[:1] != b"{" or not json.decode_events(body):
                 return False
@@ -51,7 +58,7 @@ class Singles:
         self._lessons.append((respond, headers, body, claim))
         return True
 
-    def predict(self, body: bytes, headers: Headers, respond: Respond) -> bool:
+    def _predict(self, body: bytes, headers: Headers, respond: Respond) -> bool:
         try:
             query = json.decode_queries(body) if body[:1] == b"{" else None
         except InvalidInput:
@@ -76,12 +83,16 @@ class Singles:
                     groups[:0] = [group[: len(group) // 2], group[len(group) // 2 :]]
                     continue
                 for single in group:
-                    self._tasks.add(task := asyncio.create_task(self._alone(path, single, lengthy)))
-                    task.add_done_callback(self._tasks.discard)
+                    self._answer_alone(path, single, lengthy)
 
-    async def _alone(self, path: str, single: Lesson | Question, heavy: bool) -> None:
+    def _answer_alone(self, path: str, single: Lesson | Question, heavy: bool) -> None:
         respond, headers, body, _ = single
-        respond(await self._hot.answer_single(path, headers, body, heavy))
+
+        async def answer() -> None:
+            respond(await self._hot.answer_single(path, headers, body, heavy))
+
+        self._tasks.add(task := self._loop.create_task(answer()))
+        task.add_done_callback(self._tasks.discard)
 
     def _learn_all(self, lessons: list[Lesson]) -> None:
         responds, _, bodies, claims = map(list[Any], zip(*lessons, strict=True))
@@ -95,8 +106,11 @@ class Singles:
         self._then(self._service.learn_each(bodies, claims), len(lessons), reply)
 
     def _predict_all(self, group: list[Question]) -> None:
-        scorer, queries = self._service.replica.scorer, [question[3] for question in group]
-        batches = json.read_events(queries, Rationed(scorer.encoder), False)
+        scorer, (responds, _, bodies, queries) = (
+            self._service.replica.scorer,
+            zip(*group, strict=True),
+        )
+        batches = json.read_each(bodies, Rationed(scorer.encoder), False)
         probabilities = scorer.learner.probabilities(batches).tolist()
         impressions = requests.impressions_of(scorer, enumerate(queries), probabilities)
         tracked: list[tuple[Respond, float]] = []
@@ -108,7 +122,7 @@ class Singles:
 
         if impressions:
             self._then(self._service.track(impressions), len(impressions), reply)
-        for (respond, _, _, query), probability in zip(group, probabilities, strict=True):
+        for respond, query, probability in zip(responds, queries, probabilities, strict=True):
             if query.impression_id is None:
                 respond(Reply(200, JSON_HEADERS, _encode({"probability": probability})))
             else:

@@ -5,7 +5,7 @@ state. What a record cannot do is decided before anything changes, and is its re
 """
 
 import itertools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import msgspec
@@ -16,7 +16,7 @@ from clickodds.errors import InvalidInput, Paused
 from clickodds.features.batch import Batch
 from clickodds.features.encoder import Encoder
 from clickodds.formats import Format, lists
-from clickodds.formats.json import read_values
+from clickodds.formats.json import read_each
 from clickodds.model.learner import Learner
 from clickodds.model.ranking import slot_feature
 from clickodds.service import records
@@ -29,6 +29,7 @@ from clickodds.settings import MIB, Limits, Resolved, StreamSettings, validated
 
 JSON = Format()
 PAUSED = "learning is paused; POST /learning/resume ends that"
+SHOWN = b'{"label":%d,"weight":%a,"context":%b,"features":%b,"@":%b}'
 KEPT_PER_BYTE = 24  # Batches of ordinary events take 8 to 16 times the size of their text.
 WIDEST = Limits.widest()
 _decode_impressions = msgspec.msgpack.Decoder(list[Impression]).decode
@@ -68,6 +69,20 @@ def prepare(encoder: Encoder, body: bytes, form: Format) -> Iterable[Batch]:
     """Check a whole body before any of it is learned."""
     room = MIB + KEPT_PER_BYTE * min(len(body), 16 * MIB)
     return formats.checked(lambda: read(encoder, body, form, True), room)
+
+
+def _read_impressions(impressions: list[Impression], encoder: Encoder) -> Iterator[Batch]:
+    events, served = [], []
+    for impression in impressions:
+        for slot, shown in enumerate(impression.shown, start=1):
+            if shown.fate != WITHDRAWN:
+                parts = (impression.context, shown.features, slot_feature(slot))
+                events.append(SHOWN % (shown.fate == CLICKED, impression.weight, *parts))
+                served.append(shown.probability)
+    done = 0
+    for batch in read_each(events, encoder, True):
+        batch.encoded["served"] = served[done : (done := done + len(batch.encoded))]
+        yield batch
 
 
 class State:
@@ -194,17 +209,8 @@ class State:
         return counts
 
     def _learn_impressions(self, impressions: list[Impression]) -> None:
-        values: list[bytes] = []
-        columns: dict[str, list[Any]] = {"label": [], "weight": [], "served": []}
-        for impression in impressions:
-            for slot, shown in enumerate(impression.shown, start=1):
-                if shown.fate != WITHDRAWN:
-                    values += (impression.context, shown.features, slot_feature(slot))
-                    columns["label"].append(shown.fate == CLICKED)
-                    columns["weight"].append(impression.weight)
-                    columns["served"].append(shown.probability)
         try:
-            batches = formats.checked(lambda: read_values(values, 3, self._encoder, columns))
+            batches = formats.checked(lambda: _read_impressions(impressions, self._encoder))
         except InvalidInput:  # New settings can put an event past a limit.
             if len(impressions) == 1:
                 self.ledger.joins.dropped["invalid"] += 1

@@ -140,7 +140,7 @@ def rank(scorer: Scorer, body: bytes) -> Scored:
 
 def outcomes(body: bytes) -> list[Outcome]:
     found = []
-    items = (item for _, piece in lists.pieces(_decode_feedback, body) for item in piece)
+    items = (item for *_, run in lists.pieces(_decode_feedback, body) for item in run)
     for index, item in enumerate(items):
         _check_count(index + 1)
         if item.label not in (1, 0, -1):

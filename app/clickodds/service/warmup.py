@@ -5,6 +5,7 @@ import io
 from clickodds import formats
 from clickodds.errors import InvalidInput
 from clickodds.formats import Format
+from clickodds.formats.json import read_candidates
 from clickodds.model.exports import Selection
 from clickodds.model.learner import Learner
 from clickodds.settings import Limits, Resolved
@@ -29,5 +30,6 @@ def compile_kernels() -> None:
                 list(learner.explain(batch))
         except InvalidInput:
             continue
+    learner.probabilities(read_candidates(b"null", [b"null"], encoder))
     learner.weights_of(["a=x"])
     Selection(learner, top=1)
