@@ -14,9 +14,10 @@ from clickodds import Model
 
 
 def bytes_a_key(name, events):
-    """Growth of resident memory, in a new process, from a model that has learned one event."""
-    learner = Model() if name == "clickodds" else peers.River()
-    learner.learn({"a": "b"}, 1)
+    """Growth of resident memory in a new process, once a smaller model has loaded all the code."""
+    first, learner = ((Model if name == "clickodds" else peers.River)() for _ in range(2))
+    for number in range(2000):
+        first.learn({"a": str(number)}, 1)
     before = psutil.Process().memory_info().rss
     with events.open() as file:
         for line in file:
