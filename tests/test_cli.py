@@ -5,6 +5,7 @@ import math
 import os
 import pty
 import random
+import re
 import statistics
 import subprocess
 import sys
@@ -198,6 +199,18 @@ def test_a_text_model_predicts_as_its_snapshot(run, clicks, tmp_path):
         printed = run(f"predict {model} clicks.csv --context ad")
         assert list(map(float, printed.splitlines())) == pytest.approx(expected, abs=1e-6)
     assert len(json.loads(run("export m --top 3"))["weights"]) == 3
+
+
+def test_the_commands_in_the_training_guide_run(run, clicks, tmp_path):
+    logs = clicks.rename(columns={"label": "click"}).rename_axis("id")
+    logs.to_csv("march.csv.gz")
+    logs.to_csv("april.csv")
+    logs.drop(columns="click").to_csv("today.csv", index=False)
+    clicks[["price", "label"]].to_csv("points.txt", sep=" ", header=False, index=False)
+    guide = (Path(__file__).parents[1] / "docs/training.md").read_text().replace("\\\n", "")
+    printed = [run(line) for line in re.findall(r"^clickodds ([^>\n]+)", guide, re.MULTILINE)]
+    assert len(printed) == 5 and all(printed)
+    assert len(printed[2].split()) == len(clicks)
 
 
 def test_a_forgotten_context_flag_is_noticed(run, clicks):
