@@ -4,8 +4,10 @@ import bz2
 import gzip
 import io
 import lzma
+import re
 import zipfile
 from decimal import Decimal
+from pathlib import Path
 
 import msgspec
 import pandas as pd
@@ -284,3 +286,13 @@ def test_a_bad_row_of_a_frame_is_named_and_nothing_is_learned():
     with pytest.raises(InvalidInput, match="only to a table"):
         model.learn_many(EVENTS, label="y")
     assert model.events == 0
+
+
+def test_the_examples_in_the_python_guide_run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    logs = {"click": [1, 0], "country": ["DE", "FR"], "device": ["phone", "tv"], "ad": ["a", "b"]}
+    pl.DataFrame(logs | {"view_id": ["x", "y"]}).write_parquet("march.parquet")
+    guide, names = (Path(__file__).parents[1] / "docs/python.md").read_text(), {}
+    exec("\n".join(re.findall(r"```python\n(.*?)```", guide, re.DOTALL)), names)
+    assert (Model.load("ads.snapshot").events, names["model"].events) == (1, 3)
+    assert "context.device=tv * ad=b" in names["model"].weights
