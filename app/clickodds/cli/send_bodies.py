@@ -14,7 +14,7 @@ from msgspec.structs import asdict, replace
 from clickodds.client.endpoints import TextFormat
 from clickodds.errors import InvalidInput, Malformed
 from clickodds.events import to_json
-from clickodds.formats import dialect, streams
+from clickodds.formats import dialect, lists, streams
 from clickodds.formats.decoding import Decoder
 from clickodds.formats.options import DELIMITED, Format, split
 from clickodds.formats.rows import whole_rows
@@ -23,7 +23,6 @@ from clickodds.settings import Limits
 
 Piece = TypeVar("Piece")
 LONGEST_LINE = Limits.widest().max_body_bytes
-_decode_list: Decoder[list[Raw]] = Decoder(list[Raw])
 _decode_one: Decoder[Raw] = Decoder(Raw)
 
 
@@ -51,7 +50,7 @@ def cut(stream: IO[bytes], form: Format, size: int) -> Iterator[Body]:
     if form.name == "json":
         text = stream.read()
         listed = re.match(rb"(%b)?\s*\[" % codecs.BOM_UTF8, text)
-        return _lists(_decode_list(text) if listed else [_decode_one(text)], size, "event", 0)
+        return _lists(lists.split(text) if listed else [_decode_one(text)], size, "event", 0)
     return _lines(stream, form.name, size)
 
 

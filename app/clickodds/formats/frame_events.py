@@ -3,7 +3,6 @@
 import itertools
 from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
-from itertools import chain
 from typing import Any
 
 import pyarrow as pa
@@ -29,7 +28,7 @@ def events_of(
     parts: Iterable[Any], schema: Any, form: Format, labelled: bool
 ) -> Iterator[dict[str, Any]]:
     pieces = frames.read_parts(parts, schema, form, labelled, partial(_events, labelled))
-    return chain.from_iterable(pieces)
+    return itertools.chain.from_iterable(pieces)
 
 
 def _events(labelled: bool, columns: list[Any], roles: Roles) -> Iterator[dict[str, Any]]:

@@ -20,7 +20,7 @@ from clickodds.formats.scanning import CHUNK_BYTES, place_of
 
 ONE_OBJECT = re.compile(rb"(\xef\xbb\xbf)?\s*\{")
 BETWEEN_OBJECTS = re.compile(rb"\}\s*(,)\s*\{")
-_split: Decoder[list[Raw]] = Decoder(list[Raw])
+split: Decoder[list[Raw]] = Decoder(list[Raw])  # Into its items, undecoded.
 
 
 def read(
@@ -32,13 +32,13 @@ def read(
         if tracked is not None:
             tracked.extend(events)
         try:
-            yield from json.read_checked(piece, len(events), _split, encoder, labelled)
+            yield from json.read_checked(piece, len(events), split, encoder, labelled)
         except InvalidInput as error:
             raise _after_events(error, before) from None
 
 
 def pieces(decode: Decoder[Any], text: bytes) -> Iterator[tuple[int, bytes, list[Any]]]:
-    """Runs of items: how many came before, their text, and they. A lone object is one item."""
+    """Each run of items, led by the count before it and its text. A lone object is one item."""
     start, size, before = 0, CHUNK_BYTES, 0
     while True:
         cut = BETWEEN_OBJECTS.search(text, start + size)

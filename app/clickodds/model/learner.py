@@ -22,7 +22,7 @@ from clickodds.settings import MIB, Limits, Resolved
 
 KEPT_BY_EVICTION = 7 / 8
 NAME_BYTES_PER_KEY = 256
-MAX_NAME_BYTES = 3 * 2**30  # With those of one more event, they have 32-bit offsets.
+MAX_TABLE_NAME_BYTES = 3 * 2**30  # With those of one more event, they have 32-bit offsets.
 
 
 class Method(NamedTuple):
@@ -41,7 +41,7 @@ class Learned(NamedTuple):
 
 def max_name_bytes(max_features: int) -> int:
     """Past this, keys are evicted for the length of their names."""
-    return min(NAME_BYTES_PER_KEY * max_features + 16 * MIB, MAX_NAME_BYTES)
+    return min(NAME_BYTES_PER_KEY * max_features + 16 * MIB, MAX_TABLE_NAME_BYTES)
 
 
 class Learner:

@@ -100,14 +100,12 @@ def _gather(batch: Batch, texts: Array, all_cells: Array, events: Array, order: 
         kept, event = events[number], open_event(batch, to)
         text, cells = texts[kept.text :], all_cells[kept.cells :]
         event.label, event.weight, event.context_first = kept.label, kept.weight, head.cells
-        to = _copy_cells(
-            batch, to, text, cells, (signed(kept.context_first), signed(kept.context_stop))
-        )
+        context = (signed(kept.context_first), signed(kept.context_stop))
+        own = (signed(kept.cell_first), signed(kept.cell_stop))
+        to = _copy_cells(batch, to, text, cells, context)
         event.context_stop = event.cell_first = head.cells
         if to:
-            to = _copy_cells(
-                batch, to, text, cells, (signed(kept.cell_first), signed(kept.cell_stop))
-            )
+            to = _copy_cells(batch, to, text, cells, own)
         if not to:
             break
         close_event(batch, head.cells)

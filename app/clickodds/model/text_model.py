@@ -16,7 +16,7 @@ import numpy as np
 from clickodds.errors import InvalidSettings, InvalidSnapshot, quote
 from clickodds.features.names import keys_of
 from clickodds.model.fields import OTHER
-from clickodds.model.learner import MAX_NAME_BYTES, Learner
+from clickodds.model.learner import MAX_TABLE_NAME_BYTES, Learner
 from clickodds.model.table import BIAS, build_index, find_all, new_table
 from clickodds.settings import Resolved, validated
 
@@ -85,8 +85,8 @@ def read(path: Path) -> Learner:
         settings = validated(Resolved, given)
     except InvalidSettings as error:
         raise InvalidSnapshot(f"the text model has a bad setting: {error}") from None
-    if sum(map(len, names)) > MAX_NAME_BYTES:
-        raise InvalidSnapshot(f"the names take over {MAX_NAME_BYTES >> 30} GiB")
+    if sum(map(len, names)) > MAX_TABLE_NAME_BYTES:
+        raise InvalidSnapshot(f"the names take over {MAX_TABLE_NAME_BYTES >> 30} GiB")
     learner = Learner(settings.changed({"max_features": max(settings.max_features, len(names))}))
     if repeated := _fill(learner, names, weights):
         raise InvalidSnapshot(f"{quote(names[repeated])} is there twice", line=lines[repeated])

@@ -32,6 +32,7 @@ class Workspace:
 
         NaN means that nothing was done: the event is large or wrong, or the table needs room.
         """
+        # A null would make `to_json` look for infinities.
         values = to_json((() if context is None else context, features))
         if len(values) > TEXT_BYTES:
             return math.nan

@@ -106,10 +106,8 @@ class Singles:
         self._then(self._service.learn_each(bodies, claims), len(lessons), reply)
 
     def _predict_all(self, group: list[Question]) -> None:
-        scorer, (responds, _, bodies, queries) = (
-            self._service.replica.scorer,
-            zip(*group, strict=True),
-        )
+        responds, _, bodies, queries = zip(*group, strict=True)
+        scorer = self._service.replica.scorer
         batches = json.read_each(bodies, Rationed(scorer.encoder), False)
         probabilities = scorer.learner.probabilities(batches).tolist()
         impressions = requests.impressions_of(scorer, enumerate(queries), probabilities)

@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import msgspec
-from msgspec import Raw
 
 from clickodds import formats
 from clickodds.errors import InvalidInput, Paused
@@ -179,7 +178,7 @@ class State:
                 pass
             else:
                 return self._learn_singles(batches, claims)
-        singles = zip(msgspec.json.decode(body, type=list[Raw]), claims, strict=True)
+        singles = zip(lists.split(body), claims, strict=True)
         return [self._learn(bytes(single), JSON, claim) for single, claim in singles]
 
     def _learn_singles(self, batches: Iterable[Batch], claims: list[Claim | None]) -> list[bytes]:
